@@ -1,0 +1,1 @@
+//! A Kubernetes Ingress controller for OpenStack Octavia.
