@@ -1,1 +1,2 @@
 //! A Kubernetes Ingress controller for OpenStack Octavia.
+pub mod spelling;
