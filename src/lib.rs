@@ -1,2 +1,5 @@
 //! A Kubernetes Ingress controller for OpenStack Octavia.
+pub mod cli;
+pub mod metrics;
+pub mod server;
 pub mod spelling;

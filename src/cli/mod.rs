@@ -1,0 +1,3 @@
+//! The command line: arguments, subcommands and wiring.
+
+pub mod args;
