@@ -1,0 +1,101 @@
+"""Octavia's real worker, fed by a pipe instead of a message broker."""
+
+import gc
+import logging
+import multiprocessing
+import os
+import threading
+import time
+from collections.abc import Iterable
+from multiprocessing.queues import SimpleQueue
+from pathlib import Path
+from typing import Any
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+
+from octavia.api import app as octavia_app
+from octavia.common import rpc, service
+from oslo_serialization import jsonutils
+
+from ..options import Options
+from ..system import read_json
+
+ARGV = ["octavia", "--config-file", "/run/lab/etc/octavia.conf"]
+LOG = logging.getLogger(__name__)
+
+
+class Outbox(threading.local):
+    """Stands in for the RPC client of the amphora provider."""
+
+    def __init__(self) -> None:
+        self.jobs: list[str] = []
+
+    def cast(self, _context: Any, method: str, **arguments: Any) -> None:
+        self.jobs.append(jsonutils.dumps([method, arguments]))
+
+
+def api_with_worker() -> WSGIApplication:
+    # Forking here, before any thread or connection exists, saves importing Octavia twice.
+    context = multiprocessing.get_context("fork")
+    queue: SimpleQueue[str] = context.SimpleQueue()
+    worker = context.Process(target=work, args=(queue,), daemon=True)
+    worker.start()
+
+    def die_with_worker() -> None:  # rather than leave everything PENDING in silence
+        worker.join()
+        os._exit(1)
+
+    threading.Thread(target=die_with_worker, daemon=True).start()
+
+    outbox = Outbox()
+    rpc.get_client = lambda *_args, **_kwargs: outbox
+    api: WSGIApplication = octavia_app.setup_app(argv=ARGV)
+
+    def app(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        # The API casts before it commits, and a worker that comes too early sleeps a
+        # second. Holding jobs until the request ends takes that noise out of timings.
+        try:
+            return api(environ, start_response)
+        finally:
+            while outbox.jobs:
+                queue.put(outbox.jobs.pop(0))
+
+    return app
+
+
+def nothing_to_plug(self: Any, loadbalancer: Any, amphora: Any, availability_zone: Any) -> Any:
+    """Every member is reachable already. Taskflow passes the arguments by these names."""
+    nothing: dict[str, Any] = dict.fromkeys(
+        ("add_nics", "delete_nics", "add_subnets", "delete_subnets"), []
+    )
+    return {"amphora_id": amphora["id"], "compute_id": amphora["compute_id"], **nothing}
+
+
+def work(queue: "SimpleQueue[str]") -> None:
+    service.prepare_service(ARGV)
+    # These read the configuration as they are imported.
+    from octavia.controller.queue.v2.endpoints import Endpoints
+    from octavia.controller.worker.v2.tasks.network_tasks import CalculateAmphoraDelta
+
+    from . import health
+
+    CalculateAmphoraDelta.execute = nothing_to_plug
+    endpoints = Endpoints()
+    gc.freeze()
+    gc.enable()
+    path = Path("/run/lab/options.json")
+    threading.Thread(target=health.report_forever, daemon=True).start()
+    Path("/run/worker.ready").touch()
+
+    def perform(method: str, arguments: dict[str, Any]) -> None:
+        began = time.monotonic()
+        try:
+            getattr(endpoints, method)({}, **arguments)
+        except Exception:
+            LOG.exception("%s failed", method)
+        health.resend(changed_since=began)
+
+    while True:
+        method, arguments = jsonutils.loads(queue.get())
+        options = Options(**read_json(path))  # each time, so that a test can change the delays
+        delay = options.create_delay if method == "create_load_balancer" else options.change_delay
+        threading.Timer(delay, perform, (method, arguments)).start()
