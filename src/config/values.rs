@@ -1,0 +1,143 @@
+//! Turns the text of one value into its type.
+
+use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use jiff::{Span, SpanRelativeTo};
+use url::Url;
+
+use super::{Interface, Secret, ServicePort};
+
+/// The error completes the sentence "expected ...".
+pub type Parser<T> = fn(&str) -> Parsed<T>;
+type Parsed<T> = Result<T, &'static str>;
+
+/// Keeps every later sum of times far from overflow.
+const LONGEST: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+
+pub fn text(value: &str) -> Parsed<String> {
+    let value = value.trim();
+    if value.contains(char::is_control) {
+        return Err("text on one line");
+    }
+    Ok(value.to_owned())
+}
+
+pub fn word(value: &str) -> Parsed<String> {
+    let word = text(value)
+        .ok()
+        .filter(|word| !word.contains(char::is_whitespace));
+    word.ok_or("an id without spaces")
+}
+
+/// Drops the line end that `echo` and YAML's `|` add. Spaces may be part of a password.
+pub fn secret(value: &str) -> Parsed<Secret> {
+    Ok(Secret::from(value.trim_end_matches(['\r', '\n'])))
+}
+
+pub fn path(value: &str) -> Parsed<PathBuf> {
+    text(value).map(PathBuf::from)
+}
+
+pub fn boolean(value: &str) -> Parsed<bool> {
+    match value.trim().to_lowercase().as_str() {
+        "true" | "t" | "1" | "yes" | "y" | "on" => Ok(true),
+        "false" | "f" | "0" | "no" | "n" | "off" => Ok(false),
+        _ => Err("true or false"),
+    }
+}
+
+pub fn rate(value: &str) -> Parsed<NonZeroU32> {
+    value.trim().parse().map_err(|_| "a whole number above 0")
+}
+
+pub fn duration(value: &str) -> Parsed<Duration> {
+    let parse = |value: &str| {
+        let span: Span = value.parse().ok()?;
+        let signed = span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?;
+        Duration::try_from(signed).ok()
+    };
+    match value.trim() {
+        "0" => Ok(Duration::ZERO),
+        value => parse(value)
+            .filter(|duration| *duration <= LONGEST)
+            .ok_or("a duration with its unit, such as 90s or 10m, of at most 30 days"),
+    }
+}
+
+pub fn interval(value: &str) -> Parsed<Duration> {
+    let interval = duration(value)?;
+    if interval.is_zero() {
+        return Err("a duration above zero");
+    }
+    Ok(interval)
+}
+
+pub fn url(value: &str) -> Parsed<Url> {
+    let url = Url::parse(value.trim()).ok();
+    let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
+    match url {
+        Some(url) if url.username().is_empty() && url.password().is_none() => Ok(url),
+        Some(_) => Err("a URL without a user or password in it"),
+        None => Err("a URL that starts with http:// or https://"),
+    }
+}
+
+pub fn interface(value: &str) -> Parsed<Interface> {
+    // Keystone v2 called them publicURL and so on.
+    match value.trim().to_lowercase().trim_end_matches("url") {
+        "public" => Ok(Interface::Public),
+        "internal" => Ok(Interface::Internal),
+        "admin" => Ok(Interface::Admin),
+        _ => Err("public, internal or admin"),
+    }
+}
+
+pub fn address(value: &str) -> Parsed<IpAddr> {
+    value.trim().parse().map_err(|_| "an IP address")
+}
+
+pub fn nameserver(value: &str) -> Parsed<SocketAddr> {
+    let with_port = value.trim().parse();
+    with_port
+        .or_else(|_| address(value).map(|address| (address, 53).into()))
+        .map_err(|_| "an IP address, with or without a port")
+}
+
+pub fn listen_address(value: &str) -> Parsed<SocketAddr> {
+    let value = value.trim();
+    let any_host = if value.starts_with(':') {
+        "0.0.0.0"
+    } else {
+        ""
+    };
+    let address = format!("{any_host}{value}").parse();
+    address.map_err(|_| "an IP address and port, such as 0.0.0.0:10254")
+}
+
+pub fn dns_name(value: &str) -> Parsed<String> {
+    let name = value.trim().trim_end_matches('.');
+    let is_label = |label: &str| {
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
+        (1..=63).contains(&label.len()) && label.chars().all(is_allowed)
+    };
+    if name.len() > 253 || !name.split('.').all(is_label) {
+        return Err("a name of letters, digits, dashes and dots");
+    }
+    Ok(name.to_owned())
+}
+
+pub fn service_port(value: &str) -> Parsed<ServicePort> {
+    let parse = || {
+        let (namespace, rest) = value.split_once('/')?;
+        let (name, port) = rest.split_once(':')?;
+        Some(ServicePort {
+            namespace: dns_name(namespace).ok()?,
+            name: dns_name(name).ok()?,
+            port: dns_name(port).ok()?,
+        })
+    };
+    parse().ok_or("namespace/name:port")
+}
