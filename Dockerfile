@@ -1,6 +1,6 @@
 FROM docker.io/library/rust:1.95-bookworm AS build
 # The commit that --version prints.
-ARG OCTAVIA_INGRESS_COMMIT
+ARG OCTAVIA_INGRESS_COMMIT=""
 WORKDIR /src
 COPY . .
 # With an explicit target, the flag stays away from build scripts and macros.

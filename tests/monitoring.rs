@@ -70,7 +70,7 @@ fn unknown_words(query: &str) -> Result<Vec<&str>> {
     }
     let mut known = captures(r#"(\w+)=""#, &labels)?;
     known.extend(["job", "instance"]);
-    unknown.extend(used.difference(&known));
+    unknown.extend(used.into_iter().filter(|label| !known.contains(label)));
     let pairs = captures(r#"(\w+="\w+")"#, query)?;
     unknown.extend(pairs.iter().filter(|pair| !labels.contains(**pair)));
     Ok(unknown)
