@@ -53,7 +53,7 @@ fn unknown_words(query: &str) -> Result<Vec<&str>> {
         .lines()
         .filter_map(|line| line.split_once(['{', ' ']))
     {
-        samples.entry(name).or_default().push_str(rest);
+        samples.entry(name).or_default().extend([rest, "\n"]);
     }
 
     let mut unknown = Vec::new();
