@@ -1,6 +1,9 @@
 //! A Kubernetes Ingress controller for OpenStack Octavia.
+pub mod balancer;
+pub mod certificate;
 pub mod cli;
 pub mod config;
 pub mod metrics;
+pub mod model;
 pub mod server;
 pub mod spelling;

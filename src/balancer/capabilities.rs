@@ -1,0 +1,82 @@
+//! What this cloud's Octavia can do.
+
+use std::fmt;
+
+/// The minor number of Octavia's API: `Version(12)` is 2.12.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version(pub u16);
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "2.{}", self.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Feature {
+    /// Queens reads PKCS#12 too, but reports the same version as Pike, which it would break.
+    Certificates,
+    /// Lists that filter, at a cost in line with their size. Pike's join every relation.
+    CheapLists,
+    Timeouts,
+    ForwardedProto,
+    Flavors,
+    BackendTls,
+    Redirects,
+    AllowList,
+    AvailabilityZones,
+    TlsVersions,
+    Http2,
+    Hsts,
+    CertificatesWithoutCommonName,
+    /// Works from Dalmatian, which shares its version with Caracal.
+    AllowListInCreate,
+}
+
+impl Feature {
+    /// The first version that surely has it, and that version's OpenStack release.
+    pub fn since(self) -> (Version, &'static str) {
+        let (minor, release) = match self {
+            Self::Certificates | Self::CheapLists | Self::Timeouts | Self::ForwardedProto => {
+                (1, "Rocky")
+            }
+            Self::Flavors => (6, "Stein"),
+            Self::BackendTls => (8, "Stein"),
+            Self::Redirects => (9, "Stein"),
+            Self::AllowList => (12, "Train"),
+            Self::AvailabilityZones => (14, "Ussuri"),
+            Self::TlsVersions => (17, "Victoria"),
+            Self::Http2 => (20, "Victoria"),
+            Self::Hsts => (27, "2023.2"),
+            Self::CertificatesWithoutCommonName => (28, "2024.1"),
+            Self::AllowListInCreate => (29, "2025.1"),
+        };
+        (Version(minor), release)
+    }
+}
+
+/// Read from the version document, then narrowed by configuration and by refusals.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Capabilities {
+    pub version: Version,
+    pub populated_create: bool,
+    pub batch_members: bool,
+    /// The largest request body, in bytes.
+    pub body_limit: usize,
+}
+
+impl Capabilities {
+    /// All that `version` may offer.
+    pub fn of(version: Version) -> Self {
+        Self {
+            version,
+            populated_create: true,
+            batch_members: true,
+            body_limit: 114_688,
+        }
+    }
+
+    pub fn has(&self, feature: Feature) -> bool {
+        self.version >= feature.since().0
+    }
+}

@@ -1,0 +1,84 @@
+//! The load balancer that the Ingresses ask for.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use super::{Action, Check, Id, ListenerSettings, PoolProtocol, PoolSettings, Port, Rule};
+use crate::certificate::Certificate;
+
+/// Holds only what the cloud's API version can express.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Desired {
+    pub frontends: BTreeMap<Port, Frontend>,
+    /// By pool name (see [`super::mark::pool_name`]). Each is used by some frontend.
+    pub backends: BTreeMap<String, Backend>,
+    pub address: Address,
+    /// Keep a floating IP that we allocated once it is no longer used.
+    pub keep_address: bool,
+    /// Counts only when the load balancer is created.
+    pub flavor_id: Option<String>,
+    pub replace_on_error: bool,
+    /// Some `tls` entry has neither a usable certificate nor a last good one.
+    pub awaits_certificate: bool,
+    /// The addresses of the nodes that the members are on, for the security group.
+    pub machines: BTreeSet<IpAddr>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Address {
+    /// The VIP alone.
+    #[default]
+    Internal,
+    /// A floating IP that we allocate.
+    Allocated,
+    /// A floating IP that the project already holds.
+    Named(IpAddr),
+    /// The VIP alone, though the annotations name this floating IP, which is thus the user's.
+    InternalBeside(IpAddr),
+    /// The annotations cannot be read, so nothing is attached or released.
+    Unchanged,
+}
+
+/// A listener to be.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Frontend {
+    pub settings: ListenerSettings,
+    /// Distinct, and never empty on port 443. The first is served when no name matches.
+    pub certificates: Vec<ListenerCertificate>,
+    /// Redirects, then forwards from the highest precedence down. No two have the same rules.
+    pub routes: Vec<Route>,
+    pub default_backend: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ListenerCertificate {
+    /// What the Kubernetes Secret `source` (`namespace/name`) holds now.
+    Current {
+        source: String,
+        certificate: Arc<Certificate>,
+    },
+    /// A Barbican secret that is being served and has no usable successor.
+    LastGood(Id),
+}
+
+/// A policy to be.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Route {
+    /// Sorted, and never empty.
+    pub rules: Vec<Rule>,
+    pub action: Action<String>,
+    /// Whose route it is, on a load balancer that spans namespaces. Empty on any other.
+    pub namespace: String,
+}
+
+/// A pool to be. Without members it answers 503.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Backend {
+    /// For people, such as `Service shop/web:80`.
+    pub label: String,
+    pub protocol: PoolProtocol,
+    pub settings: PoolSettings,
+    pub members: BTreeSet<SocketAddr>,
+    pub check: Option<Check>,
+}

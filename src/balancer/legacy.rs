@@ -1,0 +1,73 @@
+//! How to recognise what the Go controller left.
+
+use super::{FloatingIp, Head, Identity, LoadBalancer, Mark, Origin, Owner, Port, SecurityGroup};
+
+/// Whether it built this load balancer for `owner`, and nobody has adopted it.
+pub fn built(identity: &Identity, owner: &Owner, head: &Head) -> bool {
+    let (description, _) = head
+        .description
+        .split_once(", version: ")
+        .unwrap_or((&head.description, ""));
+    head.name == identity.load_balancer_name(owner)
+        && subject(identity, owner)
+            .is_some_and(|subject| description.eq_ignore_ascii_case(&subject))
+}
+
+/// It also describes an address of the user's in this way, so this does not prove who allocated it.
+pub fn described(identity: &Identity, owner: &Owner, floating_ip: &FloatingIp) -> bool {
+    subject(identity, owner).is_some_and(|subject| {
+        floating_ip
+            .description
+            .eq_ignore_ascii_case(&format!("Floating IP for {subject}"))
+    })
+}
+
+/// The name of the Kubernetes Secret that it stored under `secret_name` for this load balancer.
+pub fn secret_source<'a>(load_balancer_name: &str, secret_name: &'a str) -> Option<&'a str> {
+    let source = secret_name
+        .strip_prefix(load_balancer_name)?
+        .strip_prefix('_')?;
+    (!source.contains('_')).then_some(source)
+}
+
+/// An SQL `LIKE` pattern that covers its secrets for this load balancer.
+pub fn secret_pattern(load_balancer_name: &str) -> String {
+    format!("{load_balancer_name}_%")
+}
+
+pub fn is_pool_name(name: &str) -> bool {
+    name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+pub fn is_security_group(identity: &Identity, owner: &Owner, group: &SecurityGroup) -> bool {
+    let Owner::Ingress { namespace, name } = owner else {
+        return false;
+    };
+    let cluster = &identity.cluster_name;
+    group.name == identity.load_balancer_name(owner)
+        && group.description
+            == format!(
+                "Security group created for Ingress {namespace}/{name} from cluster {cluster}"
+            )
+}
+
+impl LoadBalancer {
+    /// What its mark says, or will say once it is adopted.
+    pub fn origin(&self) -> Origin {
+        match Mark::in_description(&self.head.description) {
+            Some(mark) => mark.origin(),
+            None if self.listeners.iter().any(|l| l.port == Port::Http) => Origin::AdoptedWithHttp,
+            None => Origin::AdoptedWithoutHttp,
+        }
+    }
+}
+
+fn subject(identity: &Identity, owner: &Owner) -> Option<String> {
+    let Owner::Ingress { namespace, name } = owner else {
+        return None;
+    };
+    let cluster = &identity.cluster_name;
+    Some(format!(
+        "Kubernetes ingress {name} in namespace {namespace} from cluster {cluster}"
+    ))
+}

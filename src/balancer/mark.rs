@@ -1,0 +1,357 @@
+//! Our stored format: the names and marks on cloud objects. Every later release must read them.
+//!
+//! A mark is `oic1:<cluster id>:<cluster name>:<class>:<namespace>:<owner>`. The cluster id
+//! stands as it is, so that an operator can copy it; the rest are digests, so that a mark fits
+//! beside names of any length in the 255 characters that the cloud allows.
+//!
+//! | Object | Field | Text |
+//! |---|---|---|
+//! | load balancer | description | `Kubernetes <owner> from cluster <name> [<mark>]` |
+//! | floating IP | description | `Floating IP for Kubernetes <owner> [<mark>] from cluster <name>` |
+//! | security group | description | `Kubernetes Ingress backends from cluster <name> [<mark>]` |
+//! | secret | name | `<mark>:<source digest>:<fingerprint>:<source>` |
+//!
+//! Inside the brackets, one more word may follow the mark: [`Origin`] on a load balancer, and
+//! `kept` on a floating IP. Magnum finds objects by the words around them.
+
+use std::fmt;
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+const FORMAT: &str = "oic1";
+const PREFIX: &str = "kube_ingress_";
+const KEPT: &str = "kept";
+const TUNED: &str = "Set by Kubernetes: ";
+const MAX_TEXT: usize = 255;
+const MAX_CLUSTER_NAME: usize = 90;
+const MAX_CLUSTER_ID: usize = 40;
+
+/// Whom a load balancer is for.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Owner {
+    Ingress {
+        namespace: String,
+        name: String,
+    },
+    Group {
+        namespace: String,
+        name: String,
+    },
+    /// A group that an IngressClass sets, which spans namespaces.
+    ClassGroup {
+        name: String,
+    },
+}
+
+impl Owner {
+    pub fn namespace(&self) -> Option<&str> {
+        match self {
+            Self::Ingress { namespace, .. } | Self::Group { namespace, .. } => Some(namespace),
+            Self::ClassGroup { .. } => None,
+        }
+    }
+
+    pub fn key(&self) -> Key {
+        Key(digest(&self.path(), 20))
+    }
+
+    /// Distinct for distinct owners, as no Kubernetes name holds an underscore.
+    fn path(&self) -> String {
+        match self {
+            Self::Ingress { namespace, name } => format!("{namespace}_{name}"),
+            Self::Group { namespace, name } => format!("{namespace}_group_{name}"),
+            Self::ClassGroup { name } => format!("_group_{name}"),
+        }
+    }
+}
+
+impl fmt::Display for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ingress { namespace, name } => write!(f, "Ingress {namespace}/{name}"),
+            Self::Group { namespace, name } => write!(f, "Ingress group {namespace}/{name}"),
+            Self::ClassGroup { name } => write!(f, "Ingress group {name}"),
+        }
+    }
+}
+
+/// The digest of an [`Owner`]: all that a mark tells of it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key(String);
+
+impl Key {
+    /// Takes back what [`Key::as_str`] gave out.
+    pub fn from_stored(text: &str) -> Self {
+        Self(text.to_owned())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+/// Who built a load balancer, which settles some defaults for good.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Origin {
+    #[default]
+    Created,
+    /// The Go controller, with a listener on port 80.
+    AdoptedWithHttp,
+    /// The Go controller, with port 80 closed.
+    AdoptedWithoutHttp,
+}
+
+impl Origin {
+    fn word(self) -> Option<&'static str> {
+        match self {
+            Self::Created => None,
+            Self::AdoptedWithHttp => Some("adopted-http"),
+            Self::AdoptedWithoutHttp => Some("adopted"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mark {
+    pub cluster_id: String,
+    cluster_name: String,
+    class: String,
+    namespace: String,
+    pub key: Key,
+    word: Option<String>,
+}
+
+impl Mark {
+    /// The mark in the description of a load balancer, floating IP or security group.
+    pub fn in_description(description: &str) -> Option<Self> {
+        let start = description.rfind(&format!("[{FORMAT}:"))?;
+        let (inside, _) = description.get(start + 1..)?.split_once(']')?;
+        let mut words = inside.split(' ');
+        let mark = Self::in_secret_name(words.next()?)?;
+        Some(Self {
+            word: words.next().map(str::to_owned),
+            ..mark
+        })
+    }
+
+    pub fn in_secret_name(name: &str) -> Option<Self> {
+        let (format, id, cluster_name, class, namespace, key) = name.split(':').next_tuple()?;
+        (format == FORMAT).then(|| Self {
+            cluster_id: id.to_owned(),
+            cluster_name: cluster_name.to_owned(),
+            class: class.to_owned(),
+            namespace: namespace.to_owned(),
+            key: Key::from_stored(key),
+            word: None,
+        })
+    }
+
+    pub fn origin(&self) -> Origin {
+        [Origin::AdoptedWithHttp, Origin::AdoptedWithoutHttp]
+            .into_iter()
+            .find(|origin| origin.word() == self.word.as_deref())
+            .unwrap_or_default()
+    }
+
+    /// Whether this floating IP outlives its load balancer.
+    pub fn is_kept(&self) -> bool {
+        self.word.as_deref() == Some(KEPT)
+    }
+
+    pub fn shares_namespace_with(&self, owner: &Owner) -> bool {
+        self.namespace == namespace_digest(owner.namespace())
+    }
+}
+
+impl fmt::Display for Mark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            cluster_id,
+            cluster_name,
+            class,
+            namespace,
+            key: Key(key),
+            word,
+        } = self;
+        write!(
+            f,
+            "{FORMAT}:{cluster_id}:{cluster_name}:{class}:{namespace}:{key}"
+        )?;
+        word.iter().try_for_each(|word| write!(f, " {word}"))
+    }
+}
+
+/// This controller, as its marks name it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Identity {
+    pub cluster_name: String,
+    pub class: String,
+    cluster_id: String,
+}
+
+impl Identity {
+    pub fn new(cluster_name: &str, cluster_id: &str, class: &str) -> Self {
+        let plain = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+        let fits = cluster_id.len() <= MAX_CLUSTER_ID && cluster_id.chars().all(plain);
+        Self {
+            cluster_name: cluster_name.to_owned(),
+            class: class.to_owned(),
+            // A digest is plain itself, so copying it into `cluster-id` names the same cluster.
+            cluster_id: if fits {
+                cluster_id.to_owned()
+            } else {
+                digest(cluster_id, 32)
+            },
+        }
+    }
+
+    pub fn is_cluster_of(&self, mark: &Mark) -> bool {
+        mark.cluster_id == self.cluster_id
+    }
+
+    /// Either `cluster-name` or `ingress.class` may have changed since. If both differ, the
+    /// object belongs to another controller in this cluster.
+    pub fn owns(&self, mark: &Mark) -> bool {
+        self.is_cluster_of(mark)
+            && (mark.class == digest(&self.class, 8)
+                || mark.cluster_name == digest(&self.cluster_name, 8))
+    }
+
+    /// Whether the mark was made with exactly our settings. Only such objects can be garbage.
+    pub fn wrote(&self, mark: &Mark) -> bool {
+        self.is_cluster_of(mark)
+            && mark.class == digest(&self.class, 8)
+            && mark.cluster_name == digest(&self.cluster_name, 8)
+    }
+
+    pub fn load_balancer_name(&self, owner: &Owner) -> String {
+        shorten(
+            format!("{PREFIX}{}_{}", self.cluster_name, owner.path()),
+            MAX_TEXT,
+        )
+    }
+
+    pub fn load_balancer_description(&self, owner: &Owner, origin: Origin) -> String {
+        let mark = self.mark(owner, origin.word());
+        let tail = format!(" from cluster {} [{mark}]", self.short_cluster_name());
+        fit(format!("Kubernetes {owner}"), &tail)
+    }
+
+    pub fn floating_ip_description(&self, owner: &Owner, kept: bool) -> String {
+        let mark = self.mark(owner, kept.then_some(KEPT));
+        let tail = format!(" [{mark}] from cluster {}", self.short_cluster_name());
+        fit(format!("Floating IP for Kubernetes {owner}"), &tail)
+    }
+
+    pub fn security_group_name(&self) -> String {
+        shorten(format!("{PREFIX}{}", self.cluster_name), MAX_TEXT)
+    }
+
+    pub fn security_group_description(&self) -> String {
+        let mark = self.mark(
+            &Owner::ClassGroup {
+                name: String::new(),
+            },
+            None,
+        );
+        format!(
+            "Kubernetes Ingress backends from cluster {} [{mark}]",
+            self.short_cluster_name()
+        )
+    }
+
+    /// `source` is the Kubernetes Secret, as `namespace/name`.
+    pub fn secret_name(&self, owner: &Owner, source: &str, fingerprint: &str) -> String {
+        let mark = self.mark(owner, None);
+        shorten(
+            format!("{mark}:{}:{fingerprint}:{source}", digest(source, 16)),
+            MAX_TEXT,
+        )
+    }
+
+    /// An SQL `LIKE` pattern for the secrets of one load balancer, or of the whole cluster.
+    pub fn secret_pattern(&self, key: Option<&Key>) -> String {
+        let owner = key.map(|Key(key)| format!(":{key}:%")).unwrap_or_default();
+        format!("{FORMAT}:{}:%{owner}", self.cluster_id)
+    }
+
+    fn mark(&self, owner: &Owner, word: Option<&str>) -> Mark {
+        Mark {
+            cluster_id: self.cluster_id.clone(),
+            cluster_name: digest(&self.cluster_name, 8),
+            class: digest(&self.class, 8),
+            namespace: namespace_digest(owner.namespace()),
+            key: owner.key(),
+            word: word.map(str::to_owned),
+        }
+    }
+
+    fn short_cluster_name(&self) -> String {
+        shorten(self.cluster_name.clone(), MAX_CLUSTER_NAME)
+    }
+}
+
+/// Whether the secret of this name was made from the Kubernetes Secret `source`.
+pub fn secret_is_from(name: &str, source: &str) -> bool {
+    name.split(':').nth(6) == Some(&digest(source, 16))
+}
+
+/// The fingerprint of the certificate in the secret of this name.
+pub fn secret_fingerprint(name: &str) -> Option<&str> {
+    name.split(':').nth(7)
+}
+
+/// A pool's name, from words that tell it from the others on its load balancer.
+pub fn pool_name(words: &[&str]) -> String {
+    shorten(format!("{PREFIX}{}", words.join("_")), MAX_TEXT)
+}
+
+pub fn is_pool_name(name: &str) -> bool {
+    name.starts_with(PREFIX)
+}
+
+/// The description of a listener on which we set these fields of [`super::Tuning`].
+pub fn tuned<'a>(fields: impl IntoIterator<Item = &'a str>) -> String {
+    match fields.into_iter().join(" ") {
+        fields if fields.is_empty() => fields,
+        fields => format!("{TUNED}{fields}"),
+    }
+}
+
+/// The reverse of [`tuned`].
+pub fn tuned_fields(description: &str) -> impl Iterator<Item = &str> {
+    description
+        .strip_prefix(TUNED)
+        .unwrap_or_default()
+        .split_whitespace()
+}
+
+/// The first `digits` hex digits of the text's SHA-256.
+pub fn digest(text: &str, digits: usize) -> String {
+    let mut hex = hex::encode(Sha256::digest(text));
+    hex.truncate(digits);
+    hex
+}
+
+/// At most `limit` bytes. A text that is cut ends in its digest, so distinct texts stay distinct.
+pub fn shorten(mut text: String, limit: usize) -> String {
+    if text.len() > limit {
+        let tail = format!("-{}", digest(&text, 16));
+        text.truncate(text.floor_char_boundary(limit.saturating_sub(tail.len())));
+        text.push_str(&tail);
+    }
+    text
+}
+
+/// Cuts `head`, which is only for people, so that `tail` fits behind it.
+fn fit(mut head: String, tail: &str) -> String {
+    head.truncate(head.floor_char_boundary(MAX_TEXT.saturating_sub(tail.len())));
+    head + tail
+}
+
+fn namespace_digest(namespace: Option<&str>) -> String {
+    digest(namespace.unwrap_or_default(), 16)
+}

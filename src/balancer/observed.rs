@@ -1,0 +1,190 @@
+//! What the cloud holds for one load balancer.
+//!
+//! A child is `faulty` when it is in `ERROR`, or was switched off or reweighted by hand in a way
+//! that no other field shows. Writing it again repairs either.
+
+use std::net::{IpAddr, SocketAddr};
+
+use jiff::Timestamp;
+
+use super::{Action, Check, Id, ListenerSettings, PoolProtocol, PoolSettings, Port, Rule};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Observed {
+    pub load_balancer: Option<LoadBalancer>,
+    /// Further load balancers with the same mark, left by a create whose answer was lost.
+    pub twins: Vec<Head>,
+    /// At least those that carry its mark, are on its VIP port, or are asked for by name.
+    pub floating_ips: Vec<FloatingIp>,
+    /// Those that carry its mark or its Go name, and all that its listener uses and that exist.
+    pub secrets: Vec<StoredSecret>,
+}
+
+impl Observed {
+    pub fn listener(&self, port: Port) -> Option<&Listener> {
+        let listeners = &self.load_balancer.as_ref()?.listeners;
+        listeners.iter().find(|listener| listener.port == port)
+    }
+
+    pub fn pools(&self) -> &[Pool] {
+        self.load_balancer.as_ref().map_or(&[], |lb| &lb.pools)
+    }
+}
+
+/// A load balancer's own fields, without its children.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Head {
+    pub id: Id,
+    pub name: String,
+    pub description: String,
+    pub status: Status,
+    pub provider: String,
+    /// Pike has none until the worker has run.
+    pub vip: Option<IpAddr>,
+    pub vip_port: Option<Id>,
+    pub vip_subnet: Option<Id>,
+    pub flavor_id: Option<String>,
+    pub created_at: Timestamp,
+    /// Moves with every write to a child, at a grain of one second.
+    pub updated_at: Option<Timestamp>,
+}
+
+/// `provisioning_status`. A `DELETED` load balancer is not observed at all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Status {
+    #[default]
+    Active,
+    Creating,
+    Updating,
+    Deleting,
+    Error,
+}
+
+impl Status {
+    pub fn is_pending(self) -> bool {
+        matches!(self, Self::Creating | Self::Updating | Self::Deleting)
+    }
+
+    /// Octavia's own word.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Active => "ACTIVE",
+            Self::Creating => "PENDING_CREATE",
+            Self::Updating => "PENDING_UPDATE",
+            Self::Deleting => "PENDING_DELETE",
+            Self::Error => "ERROR",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct LoadBalancer {
+    pub head: Head,
+    /// Ours only: see [`Port`].
+    pub listeners: Vec<Listener>,
+    /// All of them, oldest first.
+    pub pools: Vec<Pool>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listener {
+    pub id: Id,
+    pub port: Port,
+    pub config: ListenerConfig,
+    /// In the order of their positions.
+    pub policies: Vec<Policy>,
+    pub faulty: bool,
+}
+
+/// All that one write to a listener can change.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ListenerConfig {
+    pub enabled: bool,
+    pub settings: ListenerSettings,
+    /// Ids of Barbican secrets: the default one, then the others, sorted and distinct from it.
+    pub certificates: Vec<Id>,
+    pub default_pool: Option<Id>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Policy {
+    pub id: Id,
+    pub config: PolicyConfig,
+    pub rules: Vec<StoredRule>,
+    pub faulty: bool,
+}
+
+impl Policy {
+    /// Whether HAProxy runs it.
+    pub fn is_live(&self) -> bool {
+        self.config.enabled && !self.rules.is_empty()
+    }
+}
+
+/// All that one write to a policy can change, besides its position.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PolicyConfig {
+    pub enabled: bool,
+    pub action: Action<Id>,
+    /// [`super::Route::namespace`], stored as the policy's name.
+    pub namespace: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoredRule {
+    pub id: Id,
+    pub rule: Rule,
+    pub faulty: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Pool {
+    pub id: Id,
+    pub name: String,
+    pub protocol: PoolProtocol,
+    pub settings: PoolSettings,
+    pub members: Vec<Member>,
+    pub monitor: Option<Monitor>,
+    /// A listener that is not ours uses it.
+    pub borrowed: bool,
+    pub faulty: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Member {
+    /// Unknown after a batch update, whose answer is empty.
+    pub id: Option<Id>,
+    pub address: SocketAddr,
+    pub subnet: Option<Id>,
+    pub faulty: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Monitor {
+    pub id: Id,
+    pub check: Check,
+    pub faulty: bool,
+}
+
+/// What the monitor makes of a pool's members.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PoolHealth {
+    /// None is known to be down.
+    Up,
+    Degraded,
+    Down,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FloatingIp {
+    pub id: Id,
+    pub address: IpAddr,
+    pub description: String,
+    pub port: Option<Id>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoredSecret {
+    pub id: Id,
+    pub name: String,
+}

@@ -1,0 +1,185 @@
+//! The values that wishes and observations have in common.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+/// The id of a cloud object. In a plan it may stand for one that an earlier step creates.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Id(Arc<str>);
+
+impl Id {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl<T: AsRef<str>> From<T> for Id {
+    fn from(id: T) -> Self {
+        Self(id.as_ref().into())
+    }
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// The two listeners that are ours. Any other was added by someone else.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Port {
+    /// `HTTP` on port 80.
+    Http,
+    /// `TERMINATED_HTTPS` on port 443.
+    Https,
+}
+
+impl Port {
+    pub fn number(self) -> u16 {
+        match self {
+            Self::Http => 80,
+            Self::Https => 443,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ListenerSettings {
+    /// Truncated to their networks. Empty admits everyone, and stands for a lone `0.0.0.0/0` too.
+    pub allowed: BTreeSet<IpNet>,
+    /// Which of `X-Forwarded-For`, `-Port` and `-Proto` are inserted.
+    pub forwarded_headers: BTreeSet<String>,
+    pub tuning: Tuning,
+}
+
+/// Listener fields, under Octavia's names, whose defaults belong to the cloud's operator.
+///
+/// `None` leaves a field to the cloud. Octavia shows a default like any other value, so the
+/// listener's description lists the fields that we set (see [`super::mark::tuned`]), and
+/// only those are observed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tuning {
+    pub timeout_client_data: Option<u32>,
+    pub timeout_member_data: Option<u32>,
+    pub timeout_member_connect: Option<u32>,
+    pub timeout_tcp_inspect: Option<u32>,
+    pub hsts_max_age: Option<u32>,
+    pub tls_versions: Option<BTreeSet<String>>,
+    pub alpn_protocols: Option<Vec<String>>,
+}
+
+/// One condition of a policy, with its value as Octavia stores it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Rule {
+    pub field: Field,
+    pub compare: Compare,
+    pub value: String,
+    pub invert: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum Field {
+    HostName,
+    Path,
+    /// A kind that we never write.
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum Compare {
+    EqualTo,
+    StartsWith,
+    Regex,
+    /// A kind that we never write.
+    #[serde(other)]
+    Other,
+}
+
+/// What a policy does with a request. `P` refers to a pool: by name in a wish, by id in the cloud.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action<P> {
+    /// Never wished for, only found.
+    Reject,
+    /// A 308 to this prefix, followed by the request's path and query.
+    Redirect(String),
+    /// Any other redirect. Never wished for, only found.
+    OtherRedirect,
+    Forward(P),
+}
+
+impl<P> Action<P> {
+    /// HAProxy runs all rejections, then all redirects, then all forwards, whatever their positions.
+    pub fn phase(&self) -> u8 {
+        match self {
+            Self::Reject => 0,
+            Self::Redirect(_) | Self::OtherRedirect => 1,
+            Self::Forward(_) => 2,
+        }
+    }
+
+    pub fn pool(&self) -> Option<&P> {
+        match self {
+            Self::Forward(pool) => Some(pool),
+            _ => None,
+        }
+    }
+}
+
+/// Fixed when a pool is created.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum PoolProtocol {
+    #[default]
+    Http,
+    Proxy,
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PoolSettings {
+    pub algorithm: Algorithm,
+    pub affinity: Option<Affinity>,
+    /// Speak TLS to the members.
+    pub tls: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum Algorithm {
+    #[default]
+    RoundRobin,
+    LeastConnections,
+    SourceIp,
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Affinity {
+    SourceIp,
+    HttpCookie,
+    /// Follows the application's own cookie of this name.
+    AppCookie(String),
+}
+
+/// A health monitor. Its kind is fixed when it is created.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Check {
+    Tcp,
+    Http {
+        path: String,
+    },
+    Https {
+        path: String,
+    },
+    /// A kind that we never write.
+    Other,
+}

@@ -1,0 +1,185 @@
+//! One write to the cloud.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use super::{
+    Check, Id, ListenerConfig, LoadBalancer, PolicyConfig, PoolProtocol, PoolSettings, Port, Rule,
+};
+use crate::certificate::Certificate;
+
+/// Where and by what a load balancer is built.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Site {
+    pub subnet: Id,
+    pub member_subnet: Option<Id>,
+    pub floating_network: Option<Id>,
+    pub provider: Option<String>,
+    pub flavor_id: Option<String>,
+    pub availability_zone: Option<String>,
+}
+
+/// Each step holds all that its request needs, so the executor decides nothing.
+///
+/// In a step that creates something, `id` is a stand-in that later steps of the plan refer to,
+/// until [`Step::created_as`] puts the cloud's id in its place.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// With whatever children `tree` has.
+    CreateLoadBalancer {
+        tree: Box<LoadBalancer>,
+        site: Site,
+    },
+    MarkLoadBalancer {
+        id: Id,
+        name: String,
+        description: String,
+    },
+    /// With all its children.
+    DeleteLoadBalancer {
+        id: Id,
+    },
+
+    CreateListener {
+        id: Id,
+        load_balancer: Id,
+        name: String,
+        port: Port,
+        config: Box<ListenerConfig>,
+    },
+    /// Sends `enabled`, and whatever else differs.
+    UpdateListener {
+        id: Id,
+        from: Box<ListenerConfig>,
+        to: Box<ListenerConfig>,
+    },
+    DeleteListener {
+        id: Id,
+    },
+
+    CreatePool {
+        id: Id,
+        load_balancer: Id,
+        name: String,
+        protocol: PoolProtocol,
+        settings: PoolSettings,
+    },
+    UpdatePool {
+        id: Id,
+        name: String,
+        settings: PoolSettings,
+    },
+    DeletePool {
+        id: Id,
+    },
+
+    /// Replaces all members in one write.
+    SetMembers {
+        pool: Id,
+        members: Vec<SocketAddr>,
+        subnet: Option<Id>,
+    },
+    CreateMember {
+        id: Id,
+        pool: Id,
+        address: SocketAddr,
+        subnet: Option<Id>,
+    },
+    /// Switches it on, with the usual weight.
+    RepairMember {
+        id: Id,
+        pool: Id,
+    },
+    DeleteMember {
+        id: Id,
+        pool: Id,
+    },
+
+    CreateMonitor {
+        id: Id,
+        pool: Id,
+        check: Check,
+    },
+    UpdateMonitor {
+        id: Id,
+        check: Check,
+    },
+    DeleteMonitor {
+        id: Id,
+    },
+
+    /// `index` counts from 0, where Octavia's positions count from 1.
+    CreatePolicy {
+        id: Id,
+        listener: Id,
+        index: usize,
+        config: PolicyConfig,
+    },
+    UpdatePolicy {
+        id: Id,
+        index: Option<usize>,
+        config: PolicyConfig,
+    },
+    DeletePolicy {
+        id: Id,
+    },
+
+    CreateRule {
+        id: Id,
+        policy: Id,
+        rule: Rule,
+    },
+    UpdateRule {
+        id: Id,
+        policy: Id,
+        rule: Rule,
+    },
+
+    AllocateFloatingIp {
+        id: Id,
+        network: Id,
+        port: Id,
+        description: String,
+    },
+    AttachFloatingIp {
+        id: Id,
+        port: Id,
+    },
+    DetachFloatingIp {
+        id: Id,
+    },
+    MarkFloatingIp {
+        id: Id,
+        description: String,
+    },
+    ReleaseFloatingIp {
+        id: Id,
+    },
+
+    StoreSecret {
+        id: Id,
+        name: String,
+        certificate: Arc<Certificate>,
+    },
+    DeleteSecret {
+        id: Id,
+    },
+}
+
+impl Step {
+    /// The same step, with the id that the cloud gave to what it created.
+    pub fn created_as(mut self, real: Id) -> Self {
+        if let Self::CreateListener { id, .. }
+        | Self::CreatePool { id, .. }
+        | Self::CreateMember { id, .. }
+        | Self::CreateMonitor { id, .. }
+        | Self::CreatePolicy { id, .. }
+        | Self::CreateRule { id, .. }
+        | Self::AllocateFloatingIp { id, .. }
+        | Self::StoreSecret { id, .. } = &mut self
+        {
+            *id = real;
+        }
+        self
+    }
+}

@@ -1,0 +1,5 @@
+//! The Kubernetes objects that matter here, trimmed, and free of API versions.
+
+mod objects;
+
+pub use objects::*;
