@@ -15,7 +15,7 @@ spec:
     app.kubernetes.io/instance: "octavia-ingress-controller"
     app.kubernetes.io/component: default-backend
   ports:
-    - {name: http, port: 80, targetPort: http}
+    - {name: http, port: 80, targetPort: http, protocol: TCP}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -61,6 +61,7 @@ spec:
           ports:
             - name: http
               containerPort: 8080
+              protocol: TCP  # server-side apply on Kubernetes 1.18 does not default it
           resources:
             requests:
               cpu: 5m

@@ -15,7 +15,7 @@ spec:
     app.kubernetes.io/instance: "octavia-ingress-controller"
     app.kubernetes.io/component: controller
   ports:
-    - {name: http, port: 10254, targetPort: http}
+    - {name: http, port: 10254, targetPort: http, protocol: TCP}
 ---
 apiVersion: apps/v1
 kind: StatefulSet
@@ -71,6 +71,7 @@ spec:
           ports:
             - name: http
               containerPort: 10254
+              protocol: TCP  # server-side apply on Kubernetes 1.18 does not default it
           resources:
             requests:
               cpu: 10m

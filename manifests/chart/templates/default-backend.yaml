@@ -37,6 +37,7 @@ spec:
           ports:
             - name: http
               containerPort: 8080
+              protocol: TCP  # server-side apply on Kubernetes 1.18 does not default it
           resources:
             {{- toYaml $values.resources | nindent 12 }}
       {{- include "octavia.pod" (list . "default-backend" $values) | nindent 6 }}
@@ -53,5 +54,5 @@ spec:
   selector:
     {{- $selector | nindent 4 }}
   ports:
-    - {name: http, port: 80, targetPort: http}
+    - {name: http, port: 80, targetPort: http, protocol: TCP}
 {{- end }}

@@ -52,6 +52,7 @@ spec:
           ports:
             - name: http
               containerPort: {{ splitList ":" .Values.config.http.listen | last }}
+              protocol: TCP  # server-side apply on Kubernetes 1.18 does not default it
           resources:
             {{- toYaml $values.resources | nindent 12 }}
           # Whole folders, because a subPath mount never sees a change.
@@ -86,4 +87,4 @@ spec:
   selector:
     {{- $selector | nindent 4 }}
   ports:
-    - {name: http, port: 10254, targetPort: http}
+    - {name: http, port: 10254, targetPort: http, protocol: TCP}
