@@ -2,6 +2,7 @@
 pub mod balancer;
 pub mod certificate;
 pub mod cli;
+pub mod cluster;
 pub mod config;
 pub mod metrics;
 pub mod model;

@@ -1,0 +1,5 @@
+//! The Kubernetes edge.
+
+pub mod overlay;
+pub mod selector;
+pub mod wire;
