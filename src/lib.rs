@@ -6,5 +6,6 @@ pub mod cluster;
 pub mod config;
 pub mod metrics;
 pub mod model;
+pub mod plan;
 pub mod server;
 pub mod spelling;

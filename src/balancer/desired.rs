@@ -40,6 +40,12 @@ pub enum Address {
     Unchanged,
 }
 
+impl Address {
+    pub fn names(self, address: IpAddr) -> bool {
+        matches!(self, Self::Named(named) | Self::InternalBeside(named) if named == address)
+    }
+}
+
 /// A listener to be.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Frontend {

@@ -1,6 +1,9 @@
 //! How to recognise what the Go controller left.
 
-use super::{FloatingIp, Head, Identity, LoadBalancer, Mark, Origin, Owner, Port, SecurityGroup};
+use super::{
+    Address, FloatingIp, Head, Identity, LoadBalancer, Mark, Observed, Origin, Owner, Port,
+    SecurityGroup,
+};
 
 /// Whether it built this load balancer for `owner`, and nobody has adopted it.
 pub fn built(identity: &Identity, owner: &Owner, head: &Head) -> bool {
@@ -13,13 +16,36 @@ pub fn built(identity: &Identity, owner: &Owner, head: &Head) -> bool {
             .is_some_and(|subject| description.eq_ignore_ascii_case(&subject))
 }
 
-/// It also describes an address of the user's in this way, so this does not prove who allocated it.
-pub fn described(identity: &Identity, owner: &Owner, floating_ip: &FloatingIp) -> bool {
-    subject(identity, owner).is_some_and(|subject| {
-        floating_ip
-            .description
+/// Whether it allocated this floating IP, for a load balancer that is not adopted yet.
+///
+/// It describes an address of the user's in the same way, so only the annotation tells the two
+/// apart. Adoption marks the address before the load balancer, and so settles this for good.
+pub fn allocated(
+    identity: &Identity,
+    owner: &Owner,
+    asked: Address,
+    observed: &Observed,
+    ip: &FloatingIp,
+) -> bool {
+    let described = |subject| {
+        ip.description
             .eq_ignore_ascii_case(&format!("Floating IP for {subject}"))
-    })
+    };
+    observed.is_attached(ip)
+        && observed
+            .head()
+            .is_some_and(|head| built(identity, owner, head))
+        && subject(identity, owner).is_some_and(described)
+        && asked != Address::Unchanged
+        && !asked.names(ip.address)
+}
+
+/// The namespace for which it last used this floating IP.
+pub fn namespace_of(ip: &FloatingIp) -> Option<&str> {
+    let subject = ip
+        .description
+        .strip_prefix("Floating IP for Kubernetes ingress ")?;
+    subject.split_once(" in namespace ")?.1.split(' ').next()
 }
 
 /// The name of the Kubernetes Secret that it stored under `secret_name` for this load balancer.

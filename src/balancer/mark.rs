@@ -220,6 +220,11 @@ impl Identity {
                 || mark.cluster_name == digest(&self.cluster_name, 8))
     }
 
+    /// Whether the mark is ours, and names the load balancer `key`.
+    pub fn owns_for(&self, key: &Key, mark: Option<Mark>) -> bool {
+        mark.is_some_and(|mark| mark.key == *key && self.owns(&mark))
+    }
+
     /// Whether the mark was made with exactly our settings. Only such objects can be garbage.
     pub fn wrote(&self, mark: &Mark) -> bool {
         self.is_cluster_of(mark)

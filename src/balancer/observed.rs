@@ -3,11 +3,14 @@
 //! A child is `faulty` when it is in `ERROR`, or was switched off or reweighted by hand in a way
 //! that no other field shows. Writing it again repairs either.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
 use jiff::Timestamp;
 
-use super::{Action, Check, Id, ListenerSettings, PoolProtocol, PoolSettings, Port, Rule};
+use super::{
+    Action, Check, Id, ListenerSettings, PoolProtocol, PoolSettings, Port, Rule, legacy, mark,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Observed {
@@ -28,6 +31,28 @@ impl Observed {
 
     pub fn pools(&self) -> &[Pool] {
         self.load_balancer.as_ref().map_or(&[], |lb| &lb.pools)
+    }
+
+    pub fn head(&self) -> Option<&Head> {
+        self.load_balancer.as_ref().map(|lb| &lb.head)
+    }
+
+    /// Whether the port is that of the load balancer, or of a twin.
+    pub fn has_vip_port(&self, port: &Id) -> bool {
+        self.twins
+            .iter()
+            .chain(self.head())
+            .any(|head| head.vip_port.as_ref() == Some(port))
+    }
+
+    pub fn is_attached(&self, ip: &FloatingIp) -> bool {
+        ip.port.is_some() && self.head().is_some_and(|head| head.vip_port == ip.port)
+    }
+
+    pub fn is_elsewhere(&self, ip: &FloatingIp) -> bool {
+        ip.port
+            .as_ref()
+            .is_some_and(|port| !self.has_vip_port(port))
     }
 }
 
@@ -84,6 +109,8 @@ pub struct LoadBalancer {
     pub listeners: Vec<Listener>,
     /// All of them, oldest first.
     pub pools: Vec<Pool>,
+    /// The Barbican secrets that other listeners use.
+    pub borrowed_secrets: Vec<Id>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -119,6 +146,11 @@ impl Policy {
     pub fn is_live(&self) -> bool {
         self.config.enabled && !self.rules.is_empty()
     }
+
+    /// Whether it, or one of its rules, is faulty.
+    pub fn is_faulty(&self) -> bool {
+        self.faulty || self.rules.iter().any(|rule| rule.faulty)
+    }
 }
 
 /// All that one write to a policy can change, besides its position.
@@ -148,6 +180,17 @@ pub struct Pool {
     /// A listener that is not ours uses it.
     pub borrowed: bool,
     pub faulty: bool,
+}
+
+impl Pool {
+    pub fn addresses(&self) -> BTreeSet<SocketAddr> {
+        self.members.iter().map(|member| member.address).collect()
+    }
+
+    /// Whether we, or the Go controller, named it.
+    pub fn has_our_name(&self) -> bool {
+        mark::is_pool_name(&self.name) || legacy::is_pool_name(&self.name)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

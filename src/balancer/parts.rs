@@ -130,6 +130,16 @@ impl<P> Action<P> {
             _ => None,
         }
     }
+
+    /// The same action, with the pool referred to in another way.
+    pub fn try_map<'a, Q>(&'a self, find: impl FnOnce(&'a P) -> Option<Q>) -> Option<Action<Q>> {
+        Some(match self {
+            Self::Reject => Action::Reject,
+            Self::Redirect(prefix) => Action::Redirect(prefix.clone()),
+            Self::OtherRedirect => Action::OtherRedirect,
+            Self::Forward(pool) => Action::Forward(find(pool)?),
+        })
+    }
 }
 
 /// Fixed when a pool is created.
@@ -182,4 +192,13 @@ pub enum Check {
     },
     /// A kind that we never write.
     Other,
+}
+
+impl Check {
+    pub fn path(&self) -> Option<&str> {
+        match self {
+            Self::Http { path } | Self::Https { path } => Some(path),
+            Self::Tcp | Self::Other => None,
+        }
+    }
 }

@@ -1,0 +1,310 @@
+//! The floating IP.
+
+use std::net::IpAddr;
+
+use super::{Context, Script, Stage};
+use crate::balancer::{
+    Address, Desired, FloatingIp, Head, Id, Mark, Observed, Origin, Step, legacy,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error(
+        "the project holds no floating IP {0}: allocate it first, or remove the floatingip annotation"
+    )]
+    NotHeld(IpAddr),
+    #[error("floating IP {0} is in use on port {1}")]
+    InUse(IpAddr, Id),
+    #[error(
+        "floating IP {0} belongs to another Ingress, or is kept for another namespace or cluster: \
+         clear its description to free it"
+    )]
+    Reserved(IpAddr),
+    #[error("a public address needs octavia.floating-network-id in the controller's config")]
+    NoNetwork,
+    #[error("floating IPs are IPv4 only, so the address is the load balancer's own IPv6 one")]
+    Ipv6,
+}
+
+enum Wanted<'a> {
+    Nothing,
+    Existing(&'a FloatingIp),
+    New(&'a Id),
+    /// Whatever is attached stays.
+    AsItIs,
+}
+
+pub(super) struct AddressPlan<'a> {
+    context: &'a Context<'a>,
+    desired: &'a Desired,
+    observed: &'a Observed,
+    wanted: Wanted<'a>,
+    refusal: Option<Refusal>,
+    /// Ours, and of no more use.
+    surplus: Vec<&'a FloatingIp>,
+}
+
+impl<'a> AddressPlan<'a> {
+    pub fn new(context: &'a Context<'a>, desired: &'a Desired, observed: &'a Observed) -> Self {
+        let (wanted, surplus) = (Wanted::AsItIs, Vec::new());
+        let mut plan = Self {
+            context,
+            desired,
+            observed,
+            wanted,
+            refusal: None,
+            surplus,
+        };
+        match plan.want() {
+            Ok(wanted) => plan.wanted = wanted,
+            Err(refusal) => plan.refusal = Some(refusal),
+        }
+        plan
+    }
+
+    fn want(&self) -> Result<Wanted<'a>, Refusal> {
+        match self.desired.address {
+            Address::Unchanged => Ok(Wanted::AsItIs),
+            Address::Internal | Address::InternalBeside(_) => Ok(Wanted::Nothing),
+            _ if self.vip().is_some_and(|vip| vip.is_ipv6()) => Err(Refusal::Ipv6),
+            Address::Named(address) => self.named(address).map(Wanted::Existing),
+            Address::Allocated => match self.allocated() {
+                Some(ip) => Ok(Wanted::Existing(ip)),
+                None => self
+                    .context
+                    .site
+                    .floating_network
+                    .as_ref()
+                    .map(Wanted::New)
+                    .ok_or(Refusal::NoNetwork),
+            },
+        }
+    }
+
+    fn named(&self, address: IpAddr) -> Result<&'a FloatingIp, Refusal> {
+        let Context {
+            identity,
+            owner,
+            abandoned_ports,
+            ..
+        } = self.context;
+        let mut held = self.observed.floating_ips.iter();
+        let ip = held
+            .find(|ip| ip.address == address)
+            .ok_or(Refusal::NotHeld(address))?;
+        let reserved = match (&ip.port, Mark::in_description(&ip.description)) {
+            (Some(port), _)
+                if self.observed.has_vip_port(port) || abandoned_ports.contains(port) =>
+            {
+                false
+            }
+            (Some(port), _) => return Err(Refusal::InUse(address, port.clone())),
+            (None, _) if self.is_ours(ip) => false,
+            (None, Some(mark)) => {
+                !(mark.is_kept()
+                    && identity.is_cluster_of(&mark)
+                    && mark.shares_namespace_with(owner))
+            }
+            (None, None) => {
+                legacy::namespace_of(ip).is_some_and(|kept_for| Some(kept_for) != owner.namespace())
+            }
+        };
+        if reserved {
+            Err(Refusal::Reserved(address))
+        } else {
+            Ok(ip)
+        }
+    }
+
+    /// The address to go on using: the one that clients know, if there are several.
+    fn allocated(&self) -> Option<&'a FloatingIp> {
+        // A kept address on another port was passed on. Any other was moved away by hand.
+        let available = |ip: &FloatingIp| !is_kept(ip) || !self.observed.is_elsewhere(ip);
+        let usable = |ip: &&FloatingIp| {
+            (self.is_ours(ip) && available(ip)) || (self.is_attached(ip) && self.predates_us(ip))
+        };
+        let candidates = self.observed.floating_ips.iter().filter(usable);
+        candidates.min_by_key(|ip| {
+            (
+                !self.context.published.contains(&ip.address),
+                !self.is_attached(ip),
+                ip.address,
+            )
+        })
+    }
+
+    /// Records what must outlive us, and ends public access if none is wanted.
+    pub fn prepare(&mut self, script: &mut Script) {
+        for ip in &self.observed.floating_ips {
+            let in_use = self.stays(ip);
+            let ours = self.is_ours(ip) && (in_use || !self.observed.is_elsewhere(ip));
+            if ours && self.keep_marked(ip, in_use, script) == Fate::Release {
+                self.surplus.push(ip);
+            }
+            if matches!(self.wanted, Wanted::Nothing) && self.must_go(ip) {
+                detach(ip, Stage::Prepare, script);
+            }
+        }
+    }
+
+    pub fn expose(&self, head: &Head, script: &mut Script) {
+        let port = head.vip_port.clone().unwrap_or_default();
+        let (says, step) = match self.wanted {
+            Wanted::Nothing | Wanted::AsItIs => return,
+            Wanted::Existing(ip) if self.is_attached(ip) => return,
+            Wanted::Existing(ip) => (
+                format!("attach floating IP {}", ip.address),
+                Step::AttachFloatingIp {
+                    id: ip.id.clone(),
+                    port,
+                },
+            ),
+            Wanted::New(network) => {
+                let (id, network) = (script.stand_in(), network.clone());
+                let description = self.description(self.desired.keep_address);
+                (
+                    "allocate a floating IP".to_owned(),
+                    Step::AllocateFloatingIp {
+                        id,
+                        network,
+                        port,
+                        description,
+                    },
+                )
+            }
+        };
+        // A port takes one floating IP.
+        for ip in self
+            .observed
+            .floating_ips
+            .iter()
+            .filter(|ip| self.is_attached(ip))
+        {
+            detach(ip, Stage::Expose, script);
+        }
+        script.push(Stage::Expose, says, step);
+    }
+
+    pub fn tidy(&self, script: &mut Script) {
+        self.surplus
+            .iter()
+            .for_each(|ip| release(ip, Stage::Tidy, script));
+    }
+
+    /// The address to publish, and why it is not the one that was asked for.
+    pub fn outcome(self) -> (Option<IpAddr>, Option<Refusal>) {
+        let attached = self
+            .observed
+            .floating_ips
+            .iter()
+            .find(|ip| self.is_attached(ip));
+        let attached = attached.map(|ip| ip.address);
+        let address = match (&self.wanted, &self.refusal) {
+            (Wanted::Existing(ip), _) => Some(ip.address),
+            (Wanted::New(_), _) => None,
+            (Wanted::Nothing, _) | (_, Some(Refusal::Ipv6)) => self.vip(),
+            (Wanted::AsItIs, None) => attached.or(self.vip()),
+            // A private address would end up in the public DNS.
+            (Wanted::AsItIs, Some(_)) => attached,
+        };
+        (address, self.refusal)
+    }
+
+    /// Writes into the mark whether the address is kept: the Ingress may vanish without notice.
+    fn keep_marked(&self, ip: &FloatingIp, in_use: bool, script: &mut Script) -> Fate {
+        let annotations_apply =
+            !matches!(self.wanted, Wanted::AsItIs) && (in_use || self.is_attached(ip));
+        let kept = self.desired.keep_address
+            || self.desired.address.names(ip.address)
+            || (is_kept(ip) && !annotations_apply);
+        let current = Mark::in_description(&ip.description)
+            .is_some_and(|mark| self.context.identity.wrote(&mark) && mark.is_kept() == kept);
+        if !current {
+            mark(ip, self.description(kept), kept, script);
+        }
+        if kept || in_use {
+            Fate::Stay
+        } else {
+            Fate::Release
+        }
+    }
+
+    fn stays(&self, ip: &FloatingIp) -> bool {
+        match self.wanted {
+            Wanted::Existing(wanted) => wanted.id == ip.id,
+            Wanted::AsItIs => true,
+            Wanted::Nothing | Wanted::New(_) => false,
+        }
+    }
+
+    fn must_go(&self, ip: &FloatingIp) -> bool {
+        let ever_asked_for =
+            self.context.published.contains(&ip.address) || self.desired.address.names(ip.address);
+        self.is_attached(ip) && (ever_asked_for || !self.predates_us(ip))
+    }
+
+    fn is_ours(&self, ip: &FloatingIp) -> bool {
+        let Context {
+            identity, owner, ..
+        } = self.context;
+        identity.owns_for(&owner.key(), Mark::in_description(&ip.description))
+            || legacy::allocated(identity, owner, self.desired.address, self.observed, ip)
+    }
+
+    /// It may have been attached by hand under the Go controller, and carry traffic ever since.
+    fn predates_us(&self, ip: &FloatingIp) -> bool {
+        self.observed
+            .load_balancer
+            .as_ref()
+            .is_some_and(|lb| lb.origin() != Origin::Created)
+            && Mark::in_description(&ip.description).is_none()
+            && legacy::namespace_of(ip).is_none()
+    }
+
+    fn is_attached(&self, ip: &FloatingIp) -> bool {
+        self.observed.is_attached(ip)
+    }
+
+    fn vip(&self) -> Option<IpAddr> {
+        self.observed.load_balancer.as_ref()?.head.vip
+    }
+
+    fn description(&self, kept: bool) -> String {
+        self.context
+            .identity
+            .floating_ip_description(self.context.owner, kept)
+    }
+}
+
+#[derive(PartialEq)]
+enum Fate {
+    Stay,
+    Release,
+}
+
+pub(super) fn is_kept(ip: &FloatingIp) -> bool {
+    Mark::in_description(&ip.description).is_some_and(|mark| mark.is_kept())
+}
+
+pub(super) fn mark(ip: &FloatingIp, description: String, kept: bool, script: &mut Script) {
+    let fate = if kept { "kept" } else { "released" };
+    let says = format!("mark floating IP {} to be {fate} after use", ip.address);
+    script.push(
+        Stage::Prepare,
+        says,
+        Step::MarkFloatingIp {
+            id: ip.id.clone(),
+            description,
+        },
+    );
+}
+
+pub(super) fn release(ip: &FloatingIp, stage: Stage, script: &mut Script) {
+    let says = format!("release floating IP {}", ip.address);
+    script.push(stage, says, Step::ReleaseFloatingIp { id: ip.id.clone() });
+}
+
+fn detach(ip: &FloatingIp, stage: Stage, script: &mut Script) {
+    let says = format!("detach floating IP {}", ip.address);
+    script.push(stage, says, Step::DetachFloatingIp { id: ip.id.clone() });
+}

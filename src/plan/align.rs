@@ -1,0 +1,126 @@
+//! Which of a listener's policies stands for which route.
+
+use std::collections::HashMap;
+
+use itertools::Itertools;
+
+use crate::balancer::{Listener, Policy, Route, Rule};
+
+pub(super) struct Alignment<'a> {
+    pub routes: &'a [Route],
+    pub policies: &'a [Policy],
+    /// For each route.
+    pub places: Vec<Place>,
+    /// The policies that no route needs, in the order in which HAProxy runs them.
+    pub surplus: Vec<&'a Policy>,
+}
+
+/// Where a route's policy is, as an index into the listener's policies.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Place {
+    /// It has the route's rules, and HAProxy runs it.
+    Live(usize),
+    /// No request reaches it, and it can be completed.
+    Draft(usize),
+    Missing,
+}
+
+impl<'a> Alignment<'a> {
+    pub fn new(routes: &'a [Route], listener: Option<&'a Listener>) -> Self {
+        let policies = listener.map_or(&[][..], |listener| &listener.policies);
+        let mut taken = vec![false; policies.len()];
+        let mut take = |index: usize| {
+            taken
+                .get_mut(index)
+                .is_some_and(|t| !std::mem::replace(t, true))
+        };
+
+        // In reverse, so that of equal policies the first one counts, as it does for HAProxy.
+        let live = policies
+            .iter()
+            .enumerate()
+            .rev()
+            .filter(|(_, policy)| policy.is_live());
+        let live: HashMap<(u8, Vec<&Rule>), usize> = live
+            .map(|(index, policy)| {
+                let rules = policy
+                    .rules
+                    .iter()
+                    .map(|stored| &stored.rule)
+                    .sorted()
+                    .collect();
+                ((policy.config.action.phase(), rules), index)
+            })
+            .collect();
+        let mut places: Vec<_> = routes
+            .iter()
+            .map(|route| live.get(&(route.action.phase(), route.rules.iter().collect())))
+            .map(|index| {
+                index
+                    .filter(|index| take(**index))
+                    .map_or(Place::Missing, |index| Place::Live(*index))
+            })
+            .collect();
+
+        let dark = listener.is_some_and(|listener| !listener.config.enabled);
+        let unused = policies
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| take(*index));
+        let (mut drafts, mut surplus): (Vec<_>, Vec<_>) =
+            unused.partition(|(_, policy)| dark || !policy.is_live());
+        for (route, place) in routes.iter().zip(&mut places) {
+            if *place == Place::Missing
+                && let Some(best) = best_draft(&drafts, route)
+            {
+                *place = Place::Draft(drafts.remove(best).0);
+            }
+        }
+
+        surplus.append(&mut drafts);
+        surplus.sort_by_key(|(index, policy)| (policy.config.action.phase(), *index));
+        Self {
+            routes,
+            policies,
+            places,
+            surplus: surplus.into_iter().map(|(_, policy)| policy).collect(),
+        }
+    }
+
+    /// Whether every route is live and in its place, so that no request is about to change routes
+    /// except by a deletion.
+    pub fn is_settled(&self) -> bool {
+        let indices = self.places.iter().map(|place| match place {
+            Place::Live(index) => Some(index),
+            _ => None,
+        });
+        indices.clone().all(|index| index.is_some()) && indices.is_sorted()
+    }
+
+    pub fn live(&self) -> impl Iterator<Item = (&'a Route, &'a Policy)> {
+        self.routes
+            .iter()
+            .zip(&self.places)
+            .filter_map(|(route, place)| match place {
+                Place::Live(index) => Some((route, self.policies.get(*index)?)),
+                _ => None,
+            })
+    }
+}
+
+/// The draft that is furthest along toward `route`.
+fn best_draft(drafts: &[(usize, &Policy)], route: &Route) -> Option<usize> {
+    let fits = |policy: &Policy| {
+        let mut rules = policy.rules.iter().map(|stored| &stored.rule);
+        policy.config.action.phase() == route.action.phase()
+            && rules.clone().all(|rule| route.rules.contains(rule))
+            && rules.all_unique()
+    };
+    let fitting = drafts
+        .iter()
+        .enumerate()
+        .filter(|(_, (_, policy))| fits(policy));
+    fitting
+        .max_by_key(|(_, (_, policy))| policy.rules.len())
+        .map(|(at, _)| at)
+}

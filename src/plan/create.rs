@@ -1,0 +1,242 @@
+//! The fully populated create: as much of the load balancer as fits into one request.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+
+use super::{Context, Script, Stage, words};
+use crate::balancer::{
+    Action, Desired, Feature, Frontend, Head, Id, Listener, ListenerConfig, LoadBalancer, Member,
+    Monitor, Origin, Policy, PolicyConfig, Pool, Port, Route, Site, Step, StoredRule,
+};
+
+// Upper bounds on the JSON that each part takes, apart from its own texts.
+const LOAD_BALANCER_BYTES: usize = 3000;
+const CERTIFICATE_BYTES: usize = 135;
+const CIDR_BYTES: usize = 46;
+const POOL_BYTES: usize = 400;
+const MEMBER_BYTES: usize = 45;
+const SUBNET_BYTES: usize = 52;
+const POLICY_BYTES: usize = 150;
+const RULE_BYTES: usize = 80;
+
+/// Returns the load balancer as the create leaves it, for the rest of the plan to build on.
+pub(super) fn create(
+    context: &Context<'_>,
+    desired: &Desired,
+    certificates: &[Id],
+    script: &mut Script,
+) -> LoadBalancer {
+    let Context {
+        identity, owner, ..
+    } = context;
+    let head = Head {
+        id: script.stand_in(),
+        name: identity.load_balancer_name(owner),
+        description: identity.load_balancer_description(owner, Origin::Created),
+        vip_port: Some(script.stand_in()),
+        ..Head::default()
+    };
+    let mut tree = LoadBalancer {
+        head,
+        ..LoadBalancer::default()
+    };
+    if context.capabilities.populated_create {
+        let cidrs: usize = desired
+            .frontends
+            .values()
+            .map(|f| f.settings.allowed.len())
+            .sum();
+        let fixed =
+            LOAD_BALANCER_BYTES + certificates.len() * CERTIFICATE_BYTES + cidrs * CIDR_BYTES;
+        if let Some(room) = context.capabilities.body_limit.checked_sub(fixed) {
+            let builder = Builder {
+                context,
+                desired,
+                script,
+                room,
+                full: false,
+                pools: BTreeMap::new(),
+            };
+            (tree.listeners, tree.pools) = builder.populate(certificates);
+        }
+    }
+    let flavor_id = desired
+        .flavor_id
+        .clone()
+        .or_else(|| context.site.flavor_id.clone());
+    let site = Site {
+        flavor_id,
+        ..context.site.clone()
+    };
+    let says = words::create(&tree, desired);
+    script.push(
+        Stage::Serve,
+        says,
+        Step::CreateLoadBalancer {
+            tree: Box::new(tree.clone()),
+            site,
+        },
+    );
+    tree
+}
+
+/// What these members take in a request's body.
+pub(super) fn members_bytes<'a>(
+    members: impl IntoIterator<Item = &'a SocketAddr>,
+    site: &Site,
+) -> usize {
+    let each = MEMBER_BYTES + site.member_subnet.as_ref().map_or(0, |_| SUBNET_BYTES);
+    members
+        .into_iter()
+        .map(|member| each + if member.is_ipv4() { 15 } else { 39 })
+        .sum()
+}
+
+struct Builder<'a> {
+    context: &'a Context<'a>,
+    desired: &'a Desired,
+    script: &'a mut Script,
+    /// The bytes that are left.
+    room: usize,
+    /// A route did not fit, so none after it is tried.
+    full: bool,
+    pools: BTreeMap<&'a str, Pool>,
+}
+
+impl<'a> Builder<'a> {
+    /// Routes go in before members: a route that is left out costs several writes, a pool's members one.
+    fn populate(mut self, certificates: &[Id]) -> (Vec<Listener>, Vec<Pool>) {
+        let frontends = self.desired.frontends.iter();
+        let mut listeners: Vec<_> = frontends
+            .map(|(port, frontend)| self.listener(*port, frontend, certificates))
+            .collect();
+        for listener in &mut listeners {
+            // With a route missing, its requests would reach another backend.
+            listener.config.enabled &= !self.full;
+        }
+        let mut pools: Vec<_> = std::mem::take(&mut self.pools).into_values().collect();
+        pools.iter_mut().for_each(|pool| self.fill(pool));
+        (listeners, pools)
+    }
+
+    fn listener(&mut self, port: Port, frontend: &'a Frontend, certificates: &[Id]) -> Listener {
+        let mut settings = frontend.settings.clone();
+        let enabled = settings.allowed.is_empty()
+            || self.context.capabilities.has(Feature::AllowListInCreate);
+        if !enabled {
+            settings.allowed.clear();
+        }
+        let config = ListenerConfig {
+            enabled,
+            settings,
+            certificates: if port == Port::Https {
+                certificates.to_vec()
+            } else {
+                Vec::new()
+            },
+            default_pool: frontend
+                .default_backend
+                .as_deref()
+                .and_then(|name| self.pool(name)),
+        };
+        let policies = frontend
+            .routes
+            .iter()
+            .map_while(|route| self.policy(route))
+            .collect();
+        Listener {
+            id: self.script.stand_in(),
+            port,
+            config,
+            policies,
+            faulty: false,
+        }
+    }
+
+    fn policy(&mut self, route: &'a Route) -> Option<Policy> {
+        // JSON at most doubles a rule's value, which is printable ASCII.
+        let rules: usize = route
+            .rules
+            .iter()
+            .map(|rule| RULE_BYTES + 2 * rule.value.len())
+            .sum();
+        let target = match &route.action {
+            Action::Forward(text) | Action::Redirect(text) => text.len(),
+            Action::Reject | Action::OtherRedirect => 0,
+        };
+        self.spend(POLICY_BYTES + route.namespace.len() + target + rules)?;
+        let action = route.action.try_map(|name| self.pool(name))?;
+        let rules = route.rules.iter().cloned();
+        let rules = rules
+            .map(|rule| StoredRule {
+                id: self.script.stand_in(),
+                rule,
+                faulty: false,
+            })
+            .collect();
+        let config = PolicyConfig {
+            enabled: true,
+            action,
+            namespace: route.namespace.clone(),
+        };
+        Some(Policy {
+            id: self.script.stand_in(),
+            config,
+            rules,
+            faulty: false,
+        })
+    }
+
+    fn pool(&mut self, name: &'a str) -> Option<Id> {
+        if let Some(pool) = self.pools.get(name) {
+            return Some(pool.id.clone());
+        }
+        let backend = self.desired.backends.get(name)?;
+        self.spend(
+            POOL_BYTES
+                + name.len()
+                + backend
+                    .check
+                    .as_ref()
+                    .and_then(|c| c.path())
+                    .map_or(0, str::len),
+        )?;
+        let id = self.script.stand_in();
+        let check = backend.check.clone();
+        let pool = Pool {
+            id: id.clone(),
+            name: name.to_owned(),
+            protocol: backend.protocol,
+            settings: backend.settings.clone(),
+            monitor: check.map(|check| Monitor {
+                id: self.script.stand_in(),
+                check,
+                faulty: false,
+            }),
+            ..Pool::default()
+        };
+        self.pools.insert(name, pool);
+        Some(id)
+    }
+
+    fn fill(&mut self, pool: &mut Pool) {
+        let site = self.context.site;
+        if let Some(backend) = self.desired.backends.get(&pool.name)
+            && let Some(room) = self.room.checked_sub(members_bytes(&backend.members, site))
+        {
+            self.room = room;
+            let member = |&address| Member {
+                id: Some(self.script.stand_in()),
+                address,
+                subnet: site.member_subnet.clone(),
+                faulty: false,
+            };
+            pool.members = backend.members.iter().map(member).collect();
+        }
+    }
+
+    fn spend(&mut self, bytes: usize) -> Option<()> {
+        self.full |= bytes > self.room;
+        (!self.full).then(|| self.room -= bytes)
+    }
+}

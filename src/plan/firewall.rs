@@ -1,0 +1,142 @@
+//! The cluster's one security group, which lets the load balancers reach their members.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use itertools::Itertools;
+
+use crate::balancer::{FirewallStep, Id, Identity, Mark, NetworkPort, Opening, SecurityGroup};
+
+/// Keeps a request well inside Neutron's body limit.
+const RULES_PER_REQUEST: usize = 200;
+
+/// What all load balancers together need.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Needs {
+    pub openings: BTreeSet<Opening>,
+    /// The machines that members are on, or are about to be.
+    pub machines: BTreeSet<IpAddr>,
+    /// The networks that the load balancers reach them on.
+    pub networks: BTreeSet<Id>,
+    /// Groups of the Go controller that ours replaces.
+    pub replaced: BTreeSet<Id>,
+    /// Every load balancer has been heard from. Until then, nothing of ours is taken away.
+    pub complete: bool,
+}
+
+/// Our groups, the one to keep first. More than one are left by a create whose answer was lost.
+pub fn ours<'a>(identity: &Identity, groups: &'a [SecurityGroup]) -> Vec<&'a SecurityGroup> {
+    let marked = |group: &&SecurityGroup| {
+        Mark::in_description(&group.description).is_some_and(|mark| identity.owns(&mark))
+    };
+    let openings = |group: &SecurityGroup| {
+        group
+            .rules
+            .iter()
+            .filter(|(_, opening)| opening.is_some())
+            .count()
+    };
+    groups
+        .iter()
+        .filter(marked)
+        .sorted_by_key(|group| (usize::MAX - openings(group), &group.id))
+        .collect()
+}
+
+/// `ports` holds those that have a machine's address, and those in our groups or replaced ones.
+///
+/// After [`FirewallStep::CreateGroup`], read and plan again.
+pub fn plan(
+    identity: &Identity,
+    needs: &Needs,
+    groups: &[SecurityGroup],
+    ports: &[NetworkPort],
+) -> Vec<FirewallStep> {
+    let mut ours = ours(identity, groups).into_iter();
+    let kept = match needs.openings.is_empty() {
+        true => None,
+        false => match ours.next() {
+            Some(group) => Some(group),
+            None => {
+                let (name, description) = (
+                    identity.security_group_name(),
+                    identity.security_group_description(),
+                );
+                return vec![FirewallStep::CreateGroup { name, description }];
+            }
+        },
+    };
+    let mut doomed = needs.replaced.clone();
+    doomed.extend(
+        ours.filter(|_| needs.complete)
+            .map(|group| group.id.clone()),
+    );
+
+    let mut steps = Vec::new();
+    if let Some(group) = kept {
+        let open: BTreeSet<_> = group
+            .rules
+            .iter()
+            .filter_map(|(_, opening)| *opening)
+            .collect();
+        let missing: Vec<_> = needs.openings.difference(&open).copied().collect();
+        let open = |chunk: &[Opening]| FirewallStep::Open {
+            group: group.id.clone(),
+            openings: chunk.to_vec(),
+        };
+        steps.extend(missing.chunks(RULES_PER_REQUEST).map(open));
+    }
+
+    let members = member_ports(needs, ports);
+    for port in ports.iter().filter(|port| port.secured) {
+        let mut groups: BTreeSet<_> = port.groups.difference(&doomed).cloned().collect();
+        match kept {
+            Some(group) if members.contains(&port.id) => groups.insert(group.id.clone()),
+            Some(group) if needs.complete => groups.remove(&group.id),
+            _ => false,
+        };
+        if groups != port.groups {
+            steps.push(FirewallStep::SetGroups {
+                port: port.id.clone(),
+                groups,
+                revision: port.revision,
+            });
+        }
+    }
+
+    // Neutron's default egress rules go too: they would widen what the nodes may reach.
+    let rules = kept
+        .filter(|_| needs.complete)
+        .into_iter()
+        .flat_map(|group| &group.rules);
+    let unused = rules
+        .filter(|(_, opening)| opening.is_none_or(|opening| !needs.openings.contains(&opening)));
+    steps.extend(unused.map(|(id, _)| FirewallStep::DeleteRule { id: id.clone() }));
+    steps.extend(
+        doomed
+            .into_iter()
+            .map(|id| FirewallStep::DeleteGroup { id }),
+    );
+    steps
+}
+
+/// A project may use one address on several networks. The load balancers' own network decides.
+fn member_ports<'a>(needs: &Needs, ports: &'a [NetworkPort]) -> BTreeSet<&'a Id> {
+    let mut by_address: BTreeMap<&IpAddr, Vec<&NetworkPort>> = BTreeMap::new();
+    for port in ports {
+        for address in port
+            .addresses
+            .iter()
+            .filter(|address| needs.machines.contains(address))
+        {
+            by_address.entry(address).or_default().push(port);
+        }
+    }
+    let chosen = by_address.into_values().flat_map(|ports| {
+        let alone = ports.len() == 1;
+        ports
+            .into_iter()
+            .filter(move |port| alone || needs.networks.contains(&port.network))
+    });
+    chosen.map(|port| &port.id).collect()
+}

@@ -1,0 +1,164 @@
+//! Which pool stands for which backend.
+//!
+//! A pool is known by its members and by the routes that use it, not only by its name. So the Go
+//! controller's pools are reused, and pointing routes at another Service is one member update.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::net::SocketAddr;
+
+use super::align::Alignment;
+use crate::balancer::{Backend, Desired, Id, LoadBalancer, Pool, Port};
+
+/// The pools by the names of their backends.
+pub(super) fn pair<'a>(
+    desired: &'a Desired,
+    load_balancer: &'a LoadBalancer,
+    alignments: &BTreeMap<Port, &Alignment<'a>>,
+) -> BTreeMap<&'a str, &'a Pool> {
+    let traffic = Traffic::new(desired, load_balancer, alignments);
+    let mut pairing = Pairing {
+        desired,
+        pools: &load_balancer.pools,
+        paired: BTreeMap::new(),
+        taken: HashSet::new(),
+    };
+    let by_name = |pool: &'a Pool| [pool.name.as_str()];
+    let by_use = |pool: &'a Pool| traffic.wanted_by_users(pool).flatten().collect::<Vec<_>>();
+
+    pairing.pass(by_name, same_servers);
+    pairing.pass(by_use, |pool, backend| {
+        interchangeable(pool, backend) && same_servers(pool, backend)
+    });
+    pairing.pass_by_members();
+    pairing.pass(by_name, |pool, _| {
+        traffic.wanted_by_users(pool).next().is_none()
+    });
+    // New members for a pool in use repoint all its routes at once. A request that is yet to move
+    // to another route would meet a backend that was never meant for it.
+    if traffic.settled {
+        pairing.pass(by_use, |pool, backend| {
+            let check = pool.monitor.as_ref().map(|monitor| &monitor.check);
+            traffic.wanted_by_users(pool).count() == 1
+                && interchangeable(pool, backend)
+                && check.is_none_or(|check| backend.check.as_ref() == Some(check))
+        });
+    }
+    pairing.paired
+}
+
+fn same_servers(pool: &Pool, backend: &Backend) -> bool {
+    (pool.members.is_empty() && backend.members.is_empty())
+        || pool
+            .members
+            .iter()
+            .any(|member| backend.members.contains(&member.address))
+}
+
+fn interchangeable(pool: &Pool, backend: &Backend) -> bool {
+    !pool.borrowed && pool.settings.tls == backend.settings.tls
+}
+
+struct Pairing<'a> {
+    desired: &'a Desired,
+    pools: &'a [Pool],
+    paired: BTreeMap<&'a str, &'a Pool>,
+    taken: HashSet<&'a Id>,
+}
+
+impl<'a> Pairing<'a> {
+    /// Gives each free pool to the first free backend among its `candidates` that `suits` it.
+    fn pass<C: IntoIterator<Item = &'a str>>(
+        &mut self,
+        candidates: impl Fn(&'a Pool) -> C,
+        suits: impl Fn(&Pool, &Backend) -> bool,
+    ) {
+        for pool in self.pools {
+            if self.taken.contains(&pool.id) {
+                continue;
+            }
+            let backends = candidates(pool)
+                .into_iter()
+                .filter_map(|name| self.desired.backends.get_key_value(name));
+            let mut free = backends.filter(|(name, _)| !self.paired.contains_key(name.as_str()));
+            if let Some((name, _)) =
+                free.find(|(_, backend)| backend.protocol == pool.protocol && suits(pool, backend))
+            {
+                self.paired.insert(name, pool);
+                self.taken.insert(&pool.id);
+            }
+        }
+    }
+
+    fn pass_by_members(&mut self) {
+        let mut by_members: HashMap<&BTreeSet<SocketAddr>, Vec<&'a str>> = HashMap::new();
+        for (name, backend) in &self.desired.backends {
+            if !backend.members.is_empty() && !self.paired.contains_key(name.as_str()) {
+                by_members.entry(&backend.members).or_default().push(name);
+            }
+        }
+        let candidates = |pool: &'a Pool| {
+            by_members
+                .get(&pool.addresses())
+                .into_iter()
+                .flatten()
+                .copied()
+        };
+        self.pass(candidates, |pool, backend| {
+            pool.has_our_name() && interchangeable(pool, backend)
+        });
+    }
+}
+
+/// Where requests go now.
+struct Traffic<'a> {
+    /// By pool, the backends that the routes to it are to have. `None` for a route that is to go.
+    users: HashMap<&'a Id, BTreeSet<Option<&'a str>>>,
+    settled: bool,
+}
+
+impl<'a> Traffic<'a> {
+    fn new(
+        desired: &'a Desired,
+        load_balancer: &'a LoadBalancer,
+        alignments: &BTreeMap<Port, &Alignment<'a>>,
+    ) -> Self {
+        let mut traffic = Self {
+            users: HashMap::new(),
+            settled: true,
+        };
+        for listener in load_balancer
+            .listeners
+            .iter()
+            .filter(|listener| listener.config.enabled)
+        {
+            let frontend = desired.frontends.get(&listener.port);
+            let default = frontend.and_then(|frontend| frontend.default_backend.as_deref());
+            traffic.add(listener.config.default_pool.as_ref(), default);
+
+            let Some(alignment) = alignments.get(&listener.port) else {
+                continue;
+            };
+            traffic.settled &= alignment.is_settled();
+            for (route, policy) in alignment.live() {
+                traffic.add(
+                    policy.config.action.pool(),
+                    route.action.pool().map(String::as_str),
+                );
+            }
+            for policy in alignment.surplus.iter().filter(|policy| policy.is_live()) {
+                traffic.add(policy.config.action.pool(), None);
+            }
+        }
+        traffic
+    }
+
+    fn add(&mut self, pool: Option<&'a Id>, backend: Option<&'a str>) {
+        if let Some(pool) = pool {
+            self.users.entry(pool).or_default().insert(backend);
+        }
+    }
+
+    fn wanted_by_users(&self, pool: &Pool) -> impl Iterator<Item = Option<&'a str>> {
+        self.users.get(&pool.id).into_iter().flatten().copied()
+    }
+}

@@ -1,0 +1,81 @@
+//! Planning toward nothing.
+
+use super::{Hold, Plan, Script, Stage, address, secrets};
+use crate::balancer::{Address, Identity, Key, Mark, Observed, Owner, Step, legacy};
+
+/// The last wishes of the Ingresses that leave. Garbage has none.
+#[derive(Clone, Copy, Debug)]
+pub struct Farewell<'a> {
+    pub owner: &'a Owner,
+    pub address: Address,
+    pub keep_address: bool,
+}
+
+pub fn removal(
+    identity: &Identity,
+    key: &Key,
+    farewell: Option<Farewell<'_>>,
+    observed: &Observed,
+) -> Plan {
+    let mut script = Script::default();
+
+    // First, as only its place on the VIP port shows that an address was the Go controller's.
+    for ip in observed
+        .floating_ips
+        .iter()
+        .filter(|ip| !observed.is_elsewhere(ip))
+    {
+        let inherited =
+            |f: Farewell<'_>| legacy::allocated(identity, f.owner, f.address, observed, ip);
+        if !identity.owns_for(key, Mark::in_description(&ip.description))
+            && !farewell.is_some_and(inherited)
+        {
+            continue;
+        }
+        let marked_kept = address::is_kept(ip);
+        match farewell {
+            Some(f) if f.keep_address || f.address.names(ip.address) => {
+                if !marked_kept {
+                    address::mark(
+                        ip,
+                        identity.floating_ip_description(f.owner, true),
+                        true,
+                        &mut script,
+                    );
+                }
+            }
+            Some(f) if f.address == Address::Allocated && observed.is_attached(ip) => {
+                address::release(ip, Stage::Prepare, &mut script);
+            }
+            _ if marked_kept => {}
+            _ => address::release(ip, Stage::Prepare, &mut script),
+        }
+    }
+
+    let heads = observed
+        .twins
+        .iter()
+        .chain(observed.load_balancer.as_ref().map(|lb| &lb.head));
+    for head in heads {
+        if head.status.is_pending() {
+            return script.held(Hold::Busy(head.id.clone()));
+        }
+        let says = format!("delete load balancer {} ({})", head.name, head.id);
+        script.push(
+            Stage::Serve,
+            says,
+            Step::DeleteLoadBalancer {
+                id: head.id.clone(),
+            },
+        );
+    }
+
+    let legacy_name = farewell.map(|farewell| identity.load_balancer_name(farewell.owner));
+    for secret in secrets::ours(identity, key, legacy_name.as_deref(), observed) {
+        secrets::delete(secret, &mut script);
+    }
+    Plan {
+        steps: script.steps,
+        ..Plan::default()
+    }
+}

@@ -1,0 +1,148 @@
+//! Certificates in Barbican.
+
+use std::sync::Arc;
+
+use super::{Context, Script, Stage};
+use crate::balancer::{
+    Desired, Id, Identity, Key, ListenerCertificate, Mark, Observed, Origin, Port, Step,
+    StoredSecret, legacy, mark,
+};
+
+/// Stores what is missing, and returns the secrets that the HTTPS listener is to use.
+pub(super) fn store(
+    context: &Context<'_>,
+    desired: &Desired,
+    observed: &Observed,
+    script: &mut Script,
+) -> Vec<Id> {
+    let in_use = in_use(observed);
+    let mut stored: Vec<_> = ours(context.identity, &context.owner.key(), None, observed).collect();
+    stored.sort_by_key(|secret| (!in_use.contains(&secret.id), &secret.id));
+
+    let ids = wanted(desired).iter().map(|wanted| match wanted {
+        ListenerCertificate::LastGood(id) => id.clone(),
+        ListenerCertificate::Current {
+            source,
+            certificate,
+        } => {
+            let found = stored.iter().find(|secret| {
+                mark::secret_fingerprint(&secret.name) == Some(&certificate.fingerprint)
+                    && mark::secret_is_from(&secret.name, source)
+            });
+            found.map(|secret| secret.id.clone()).unwrap_or_else(|| {
+                let id = script.stand_in();
+                let name =
+                    context
+                        .identity
+                        .secret_name(context.owner, source, &certificate.fingerprint);
+                let step = Step::StoreSecret {
+                    id: id.clone(),
+                    name,
+                    certificate: Arc::clone(certificate),
+                };
+                script.push(
+                    Stage::Prepare,
+                    format!("store the certificate of Secret {source} in Barbican"),
+                    step,
+                );
+                id
+            })
+        }
+    });
+    normalised(ids.collect())
+}
+
+/// In the form of [`crate::balancer::ListenerConfig::certificates`].
+pub(super) fn normalised(mut ids: Vec<Id>) -> Vec<Id> {
+    let default = ids.first().cloned();
+    ids.sort_by_key(|id| (default.as_ref() != Some(id), id.clone()));
+    ids.dedup();
+    ids
+}
+
+/// Whether the listener refers to a secret that is gone, which makes any other write wedge it.
+pub(super) fn is_one_lost(observed: &Observed) -> bool {
+    in_use(observed)
+        .iter()
+        .any(|id| observed.secrets.iter().all(|secret| secret.id != *id))
+}
+
+/// The secrets in use whose Kubernetes Secret is no longer referred to.
+pub(super) fn departing(desired: &Desired, observed: &Observed) -> Vec<Id> {
+    let renewed = |secret: &StoredSecret| {
+        wanted(desired).iter().any(|wanted| {
+            matches!(wanted, ListenerCertificate::Current { source, .. } if mark::secret_is_from(&secret.name, source))
+        })
+    };
+    let used = observed
+        .secrets
+        .iter()
+        .filter(|secret| in_use(observed).contains(&secret.id));
+    used.filter(|secret| !renewed(secret))
+        .map(|secret| secret.id.clone())
+        .collect()
+}
+
+pub(super) fn tidy(context: &Context<'_>, observed: &Observed, used: &[Id], script: &mut Script) {
+    // A duplicate that cannot be deleted yet may use any of them.
+    if observed.twins.iter().any(|twin| twin.status.is_pending()) {
+        return;
+    }
+    let load_balancer = observed.load_balancer.as_ref();
+    let adopted = load_balancer.filter(|lb| lb.origin() != Origin::Created);
+    let legacy_name = adopted.map(|_| context.identity.load_balancer_name(context.owner));
+    let borrowed = load_balancer.map_or(&[][..], |lb| &lb.borrowed_secrets);
+    for secret in ours(
+        context.identity,
+        &context.owner.key(),
+        legacy_name.as_deref(),
+        observed,
+    ) {
+        if !used.contains(&secret.id) && !borrowed.contains(&secret.id) {
+            delete(secret, script);
+        }
+    }
+}
+
+/// Those with the mark, and those that the Go controller stored for the load balancer `legacy_name`.
+pub(super) fn ours<'a>(
+    identity: &Identity,
+    key: &Key,
+    legacy_name: Option<&str>,
+    observed: &'a Observed,
+) -> std::vec::IntoIter<&'a StoredSecret> {
+    let is_ours = |secret: &&StoredSecret| {
+        identity.owns_for(key, Mark::in_secret_name(&secret.name))
+            || legacy_name.is_some_and(|name| legacy::secret_source(name, &secret.name).is_some())
+    };
+    observed
+        .secrets
+        .iter()
+        .filter(is_ours)
+        .collect::<Vec<_>>()
+        .into_iter()
+}
+
+pub(super) fn delete(secret: &StoredSecret, script: &mut Script) {
+    let says = format!("delete the unused Barbican secret {}", secret.id);
+    script.push(
+        Stage::Tidy,
+        says,
+        Step::DeleteSecret {
+            id: secret.id.clone(),
+        },
+    );
+}
+
+fn wanted(desired: &Desired) -> &[ListenerCertificate] {
+    desired
+        .frontends
+        .get(&Port::Https)
+        .map_or(&[], |frontend| &frontend.certificates)
+}
+
+fn in_use(observed: &Observed) -> &[Id] {
+    observed
+        .listener(Port::Https)
+        .map_or(&[], |listener| &listener.config.certificates)
+}
