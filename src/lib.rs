@@ -6,6 +6,7 @@ pub mod cluster;
 pub mod config;
 pub mod metrics;
 pub mod model;
+pub mod openstack;
 pub mod plan;
 pub mod server;
 pub mod spelling;

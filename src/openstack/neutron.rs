@@ -1,0 +1,312 @@
+//! Subnets, floating IPs, ports and security groups.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use futures::future::try_join_all;
+use ipnet::IpNet;
+use itertools::Itertools;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Service::Network;
+use super::paging::Listing;
+use super::request::Request;
+use super::{Cloud, Error};
+use crate::balancer::{FirewallStep, FloatingIp, Id, NetworkPort, Opening, SecurityGroup, Subnet};
+
+/// Keeps a URL under the 8 kB that web servers accept, even with IPv6.
+const ADDRESSES_PER_QUERY: usize = 80;
+
+impl Cloud {
+    /// Read once: a subnet's network and range never change.
+    pub async fn subnet(&self, id: &Id) -> Result<Subnet, Error> {
+        if let Some(subnet) = self.shared.subnets.lock().await.get(id) {
+            return Ok(subnet.clone());
+        }
+        let request = Request::get(Network, &["subnets", id.as_str()]);
+        let WireSubnet { network_id, cidr } = self.fetch(&request, "subnet").await?;
+        let subnet = Subnet {
+            id: id.clone(),
+            network: network_id,
+            cidr,
+        };
+        self.shared
+            .subnets
+            .lock()
+            .await
+            .insert(id.clone(), subnet.clone());
+        Ok(subnet)
+    }
+
+    pub async fn floating_ips(&self) -> Result<Vec<FloatingIp>, Error> {
+        let listing = Listing::new(Network, &["floatingips"]).fields(&[
+            "floating_ip_address",
+            "description",
+            "port_id",
+        ]);
+        let addresses: Vec<WireFloatingIp> = self.list_own(listing).await?;
+        Ok(addresses.into_iter().map_into().collect())
+    }
+
+    pub async fn security_groups(&self) -> Result<Vec<SecurityGroup>, Error> {
+        let groups: Vec<WireGroup> = self
+            .list_own(Listing::new(Network, &["security-groups"]))
+            .await?;
+        Ok(groups.into_iter().map_into().collect())
+    }
+
+    /// The project's ports that have one of `addresses`, on any network.
+    pub async fn ports_with_addresses(
+        &self,
+        addresses: &BTreeSet<IpAddr>,
+    ) -> Result<Vec<NetworkPort>, Error> {
+        let wanted = addresses
+            .iter()
+            .map(|address| format!("ip_address={address}"))
+            .collect_vec();
+        let lists = wanted
+            .chunks(ADDRESSES_PER_QUERY)
+            .map(|chunk| self.ports("fixed_ips", chunk));
+        let ports = try_join_all(lists).await?.into_iter().flatten();
+        Ok(ports
+            .filter(|port| {
+                port.addresses
+                    .iter()
+                    .any(|address| addresses.contains(address))
+            })
+            .unique_by(|port| port.id.clone())
+            .collect())
+    }
+
+    pub async fn ports_in_group(&self, group: &Id) -> Result<Vec<NetworkPort>, Error> {
+        let mut ports = self.ports("security_groups", &[group.to_string()]).await?;
+        ports.retain(|port| port.groups.contains(group));
+        Ok(ports)
+    }
+
+    /// Makes one write.
+    pub async fn execute_firewall(&self, step: &FirewallStep) -> Result<(), Error> {
+        let request = match step {
+            FirewallStep::CreateGroup { name, description } => {
+                let body = json!({"security_group": {"name": name, "description": description}});
+                Request::post(Network, &["security-groups"], body)
+            }
+            FirewallStep::DeleteGroup { id } => {
+                return self
+                    .delete(&Request::delete(Network, &["security-groups", id.as_str()]))
+                    .await;
+            }
+            FirewallStep::Open { group, openings } => {
+                let rules = openings
+                    .iter()
+                    .map(|opening| rule_body(group, opening))
+                    .collect_vec();
+                Request::post(
+                    Network,
+                    &["security-group-rules"],
+                    json!({"security_group_rules": rules}),
+                )
+            }
+            FirewallStep::DeleteRule { id } => {
+                return self
+                    .delete(&Request::delete(
+                        Network,
+                        &["security-group-rules", id.as_str()],
+                    ))
+                    .await;
+            }
+            FirewallStep::SetGroups {
+                port,
+                groups,
+                revision,
+            } => {
+                let body = json!({"port": {"security_groups": groups}});
+                Request::put(Network, &["ports", port.as_str()], body).at_revision(*revision)
+            }
+        };
+        self.send(&request).await.map(drop)
+    }
+
+    pub(super) async fn allocate_floating_ip(
+        &self,
+        network: &Id,
+        port: &Id,
+        description: &str,
+    ) -> Result<FloatingIp, Error> {
+        let fields =
+            json!({"floating_network_id": network, "port_id": port, "description": description});
+        let request = Request::post(Network, &["floatingips"], json!({"floatingip": fields}));
+        Ok(self
+            .fetch::<WireFloatingIp>(&request, "floatingip")
+            .await?
+            .into())
+    }
+
+    /// Attaches it to `port`, or detaches it.
+    pub(super) async fn move_floating_ip(&self, id: &Id, port: Option<&Id>) -> Result<(), Error> {
+        self.update_floating_ip(id, json!({"port_id": port})).await
+    }
+
+    pub(super) async fn describe_floating_ip(
+        &self,
+        id: &Id,
+        description: &str,
+    ) -> Result<(), Error> {
+        self.update_floating_ip(id, json!({"description": description}))
+            .await
+    }
+
+    pub(super) async fn release_floating_ip(&self, id: &Id) -> Result<(), Error> {
+        self.delete(&Request::delete(Network, &["floatingips", id.as_str()]))
+            .await
+    }
+
+    async fn update_floating_ip(&self, id: &Id, fields: Value) -> Result<(), Error> {
+        let request = Request::put(
+            Network,
+            &["floatingips", id.as_str()],
+            json!({"floatingip": fields}),
+        );
+        self.send(&request).await.map(drop)
+    }
+
+    /// The caller checks `filter` again.
+    async fn ports(
+        &self,
+        filter: &'static str,
+        any_of: &[String],
+    ) -> Result<Vec<NetworkPort>, Error> {
+        let fields = [
+            "network_id",
+            "fixed_ips",
+            "security_groups",
+            "port_security_enabled",
+            "revision_number",
+        ];
+        let listing = Listing::new(Network, &["ports"]).fields(&fields);
+        let listing = any_of
+            .iter()
+            .fold(listing, |listing, value| listing.hint(filter, value));
+        let ports: Vec<WirePort> = self.list_own(listing).await?;
+        Ok(ports.into_iter().map_into().collect())
+    }
+}
+
+fn rule_body(group: &Id, Opening { port, from }: &Opening) -> Value {
+    json!({
+        "security_group_id": group,
+        "direction": "ingress",
+        "ethertype": if from.addr().is_ipv4() { "IPv4" } else { "IPv6" },
+        "protocol": "tcp",
+        "port_range_min": port,
+        "port_range_max": port,
+        "remote_ip_prefix": from,
+    })
+}
+
+#[derive(Deserialize)]
+struct WireSubnet {
+    network_id: Id,
+    cidr: IpNet,
+}
+
+#[derive(Deserialize)]
+struct WireFloatingIp {
+    id: Id,
+    floating_ip_address: IpAddr,
+    description: Option<String>,
+    port_id: Option<Id>,
+}
+
+impl From<WireFloatingIp> for FloatingIp {
+    fn from(wire: WireFloatingIp) -> Self {
+        Self {
+            id: wire.id,
+            address: wire.floating_ip_address,
+            description: wire.description.unwrap_or_default(),
+            port: wire.port_id,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct WireGroup {
+    id: Id,
+    name: Option<String>,
+    description: Option<String>,
+    security_group_rules: Vec<WireRule>,
+}
+
+impl From<WireGroup> for SecurityGroup {
+    fn from(wire: WireGroup) -> Self {
+        let rules = wire.security_group_rules.iter();
+        Self {
+            rules: rules
+                .map(|rule| (rule.id.clone(), rule.opening()))
+                .collect(),
+            id: wire.id,
+            name: wire.name.unwrap_or_default(),
+            description: wire.description.unwrap_or_default(),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct WireRule {
+    id: Id,
+    direction: String,
+    protocol: Option<String>,
+    port_range_min: Option<u16>,
+    port_range_max: Option<u16>,
+    remote_ip_prefix: Option<String>,
+}
+
+impl WireRule {
+    fn opening(&self) -> Option<Opening> {
+        let port = self.port_range_min?;
+        let from = self
+            .remote_ip_prefix
+            .as_ref()?
+            .parse::<IpNet>()
+            .ok()?
+            .trunc();
+        let is_tcp = matches!(self.protocol.as_deref(), Some("tcp" | "6"));
+        (self.direction == "ingress" && is_tcp && self.port_range_max == Some(port))
+            .then_some(Opening { port, from })
+    }
+}
+
+#[derive(Deserialize)]
+struct WirePort {
+    id: Id,
+    network_id: Id,
+    fixed_ips: Vec<FixedIp>,
+    #[serde(default)]
+    security_groups: BTreeSet<Id>,
+    /// Absent where it cannot be switched off.
+    port_security_enabled: Option<bool>,
+    revision_number: Option<u64>,
+}
+
+#[derive(Deserialize)]
+struct FixedIp {
+    ip_address: IpAddr,
+}
+
+impl From<WirePort> for NetworkPort {
+    fn from(wire: WirePort) -> Self {
+        Self {
+            id: wire.id,
+            network: wire.network_id,
+            addresses: wire
+                .fixed_ips
+                .iter()
+                .map(|fixed| fixed.ip_address)
+                .collect(),
+            groups: wire.security_groups,
+            secured: wire.port_security_enabled.unwrap_or(true),
+            revision: wire.revision_number,
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! The reads that cost one call.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use serde::Deserialize;
+use tokio::time::Instant;
+
+use super::Collection::{LoadBalancers, Members, Pools};
+use super::wire::{self, Link};
+use crate::balancer::{Head, Id, PoolHealth, Version};
+use crate::openstack::paging::Listing;
+use crate::openstack::request::Request;
+use crate::openstack::{Cloud, Error, Service};
+
+/// How soon an upgrade of the cloud is noticed.
+const VERSION_LIFETIME: Duration = Duration::from_secs(3600);
+
+impl Cloud {
+    /// The newest API version that Octavia offers. Cached.
+    pub async fn version(&self) -> Result<Version, Error> {
+        let mut known = None;
+        if let Some((version, asked_at)) = &mut *self.shared.version.lock().await {
+            if asked_at.elapsed() < VERSION_LIFETIME {
+                return Ok(*version);
+            }
+            // This caller refreshes it, and the others need not wait.
+            (known, *asked_at) = (Some(*version), Instant::now());
+        }
+        let version = self
+            .read_version()
+            .await
+            .or_else(|error| known.ok_or(error))?;
+        *self.shared.version.lock().await = Some((version, Instant::now()));
+        Ok(version)
+    }
+
+    /// All in the project.
+    pub async fn load_balancers(&self) -> Result<Vec<Head>, Error> {
+        self.heads(LoadBalancers.listing()).await
+    }
+
+    pub async fn load_balancers_named(&self, name: &str) -> Result<Vec<Head>, Error> {
+        self.heads(LoadBalancers.listing().filter("name", name))
+            .await
+    }
+
+    /// `None` if it is deleted, or not in our project.
+    pub async fn load_balancer(&self, id: &Id) -> Result<Option<Head>, Error> {
+        let found = self.find::<wire::LoadBalancer>(LoadBalancers, id).await?;
+        let session = self.session().await?;
+        let own = found.filter(|it| it.project_id.as_ref() == Some(&session.identity.project_id));
+        Ok(own.and_then(wire::LoadBalancer::into_head))
+    }
+
+    /// For each pool in the project.
+    pub async fn pool_health(&self) -> Result<BTreeMap<Id, PoolHealth>, Error> {
+        #[derive(Deserialize)]
+        struct Pool {
+            id: Id,
+            operating_status: String,
+        }
+
+        let pools: Vec<Pool> = self
+            .list_own(Pools.listing().fields(&["operating_status"]))
+            .await?;
+        let health = |pool: Pool| match pool.operating_status.as_str() {
+            "ERROR" => (pool.id, PoolHealth::Down),
+            "DEGRADED" => (pool.id, PoolHealth::Degraded),
+            _ => (pool.id, PoolHealth::Up),
+        };
+        Ok(pools.into_iter().map(health).collect())
+    }
+
+    /// The members that fail their health check.
+    pub async fn members_down(&self, pool: &Id) -> Result<Vec<SocketAddr>, Error> {
+        let members: Vec<wire::Member> = self.list(Members { pool }.listing()).await?;
+        let down = members
+            .iter()
+            .filter(|it| it.common.operating_status.as_deref() == Some("ERROR"));
+        Ok(down.map(|member| member.normalise().address).collect())
+    }
+
+    async fn heads(&self, listing: Listing) -> Result<Vec<Head>, Error> {
+        let all = self
+            .list_own(listing.fields(wire::LoadBalancer::FIELDS))
+            .await?;
+        Ok(all
+            .into_iter()
+            .filter_map(wire::LoadBalancer::into_head)
+            .collect())
+    }
+
+    async fn read_version(&self) -> Result<Version, Error> {
+        let answer = self.send(&Request::root(Service::LoadBalancer)).await?;
+        let versions: Vec<Link> = answer.field("versions")?;
+        let minors = versions
+            .iter()
+            .filter_map(|it| it.id.as_str().strip_prefix("v2.")?.parse().ok());
+        minors
+            .max()
+            .map(Version)
+            .ok_or_else(|| answer.unusable("it offers no version 2 of the API"))
+    }
+}

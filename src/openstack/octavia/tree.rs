@@ -1,0 +1,170 @@
+//! The full read of one load balancer.
+//!
+//! Rules and members can be listed only under their parent, so it costs a call for each policy and
+//! each pool that has any.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::future::{try_join, try_join_all};
+use itertools::Itertools;
+use serde::de::DeserializeOwned;
+
+use super::Collection::{
+    self, Listeners, LoadBalancers, Members, Monitors, Policies, Pools, Rules,
+};
+use super::wire::{self, Children, Link};
+use crate::balancer::{Head, Id, Listener, LoadBalancer, Pool};
+use crate::openstack::request::Request;
+use crate::openstack::{Cloud, Error, Service};
+
+/// Monitors cannot be listed by load balancer. Above this many, the project's list is the cheaper.
+const MONITORS_READ_SINGLY: usize = 8;
+
+/// What one listener adds to the tree.
+enum Branch {
+    Ours(Box<Listener>),
+    Foreign { pools: Vec<Id> },
+}
+
+impl Cloud {
+    /// Not atomic: it is consistent only if the load balancer took no write meanwhile.
+    pub async fn tree(&self, head: Head) -> Result<LoadBalancer, Error> {
+        let Children { listeners, pools } = self.children(&head.id).await?;
+        let existing = listeners.iter().filter(|listener| listener.common.exists());
+        let branches = try_join_all(existing.map(|listener| self.branch(listener)));
+        let (branches, mut pools) = try_join(branches, self.fill_pools(&pools)).await?;
+
+        let (mut listeners, mut borrowed) = (Vec::new(), BTreeSet::new());
+        for branch in branches {
+            match branch {
+                Branch::Ours(listener) => listeners.push(*listener),
+                Branch::Foreign { pools } => borrowed.extend(pools),
+            }
+        }
+        listeners.sort_by_key(|listener| listener.port);
+        for pool in &mut pools {
+            pool.borrowed = borrowed.contains(&pool.id);
+        }
+        Ok(LoadBalancer {
+            head,
+            listeners,
+            pools,
+        })
+    }
+
+    async fn children(&self, id: &Id) -> Result<Children<wire::Listener, wire::Pool>, Error> {
+        let (listeners, pools) = if self.has_cheap_lists().await? {
+            let listing =
+                |collection: Collection| collection.listing().hint("loadbalancer_id", id.as_str());
+            let lists = try_join(
+                self.list_own(listing(Listeners)),
+                self.list_own(listing(Pools)),
+            );
+            let (mut listeners, mut pools): (Vec<wire::Listener>, Vec<wire::Pool>) = lists.await?;
+            let is_ours = |parents: &[Link]| parents.iter().any(|parent| parent.id == *id);
+            listeners.retain(|listener| is_ours(&listener.loadbalancers));
+            pools.retain(|pool| is_ours(&pool.loadbalancers));
+            (listeners, pools)
+        } else {
+            let request = Request::get(Service::LoadBalancer, &LoadBalancers.path_of(id));
+            let links: Children<Link, Link> = self.fetch(&request, LoadBalancers.key()).await?;
+            let listeners = self.find_each(Listeners, links.listeners.iter().map(|it| &it.id));
+            try_join(
+                listeners,
+                self.find_each(Pools, links.pools.iter().map(|it| &it.id)),
+            )
+            .await?
+        };
+        Ok(Children { listeners, pools })
+    }
+
+    async fn branch(&self, listener: &wire::Listener) -> Result<Branch, Error> {
+        let policies: Vec<wire::Policy> = match listener.l7policies.as_slice() {
+            [] => Vec::new(),
+            _ => {
+                self.list(
+                    Policies
+                        .listing()
+                        .filter("listener_id", listener.common.id.as_str()),
+                )
+                .await?
+            }
+        };
+        let Some(bare) = listener.normalise(Vec::new()) else {
+            let pools = policies
+                .into_iter()
+                .filter_map(|policy| policy.redirect_pool_id);
+            return Ok(Branch::Foreign {
+                pools: pools.chain(listener.default_pool_id.clone()).collect(),
+            });
+        };
+        let policies = wire::in_order(&policies).map(|policy| async move {
+            let rules = self
+                .list_linked(
+                    Rules {
+                        policy: &policy.common.id,
+                    },
+                    &policy.rules,
+                )
+                .await?;
+            Ok(policy.normalise(&rules))
+        });
+        let policies = try_join_all(policies).await?;
+        Ok(Branch::Ours(Box::new(Listener { policies, ..bare })))
+    }
+
+    async fn fill_pools(&self, pools: &[wire::Pool]) -> Result<Vec<Pool>, Error> {
+        let monitors = &self.monitors(pools).await?;
+        try_join_all(wire::oldest_first(pools).map(|pool| async move {
+            let members = self
+                .list_linked(
+                    Members {
+                        pool: &pool.common.id,
+                    },
+                    &pool.members,
+                )
+                .await?;
+            Ok(pool.normalise(&members, pool.monitor_id().and_then(|id| monitors.get(&id))))
+        }))
+        .await
+    }
+
+    async fn monitors(&self, pools: &[wire::Pool]) -> Result<BTreeMap<Id, wire::Monitor>, Error> {
+        let ids = pools
+            .iter()
+            .filter_map(wire::Pool::monitor_id)
+            .collect_vec();
+        let monitors: Vec<wire::Monitor> =
+            if ids.len() > MONITORS_READ_SINGLY && self.has_cheap_lists().await? {
+                self.list_own(Monitors.listing().fields(wire::Monitor::FIELDS))
+                    .await?
+            } else {
+                self.find_each(Monitors, &ids).await?
+            };
+        Ok(monitors
+            .into_iter()
+            .map(|monitor| (monitor.common.id.clone(), monitor))
+            .collect())
+    }
+
+    /// Makes no call if the parent links to none.
+    async fn list_linked<T: DeserializeOwned>(
+        &self,
+        collection: Collection<'_>,
+        links: &[Link],
+    ) -> Result<Vec<T>, Error> {
+        match links {
+            [] => Ok(Vec::new()),
+            _ => self.list(collection.listing()).await,
+        }
+    }
+
+    async fn find_each<T: DeserializeOwned>(
+        &self,
+        collection: Collection<'_>,
+        ids: impl IntoIterator<Item = &Id>,
+    ) -> Result<Vec<T>, Error> {
+        let found = try_join_all(ids.into_iter().map(|id| self.find(collection, id))).await?;
+        Ok(found.into_iter().flatten().collect())
+    }
+}

@@ -1,0 +1,215 @@
+//! Turns a step into its one request, and learns afterwards whether it worked.
+
+use futures::future::try_join;
+use http::Method;
+use itertools::Itertools;
+use serde_json::json;
+
+use super::Collection::{
+    self, Listeners, LoadBalancers, Members, Monitors, Policies, Pools, Rules,
+};
+use super::body::{self, Body, Dialect};
+use super::wire::{Common, Created, Link};
+use crate::balancer::{Id, PolicyConfig, Step};
+use crate::openstack::request::Request;
+use crate::openstack::{Cloud, Error, Outcome, Service, unless_gone};
+
+const OCTAVIA: Service = Service::LoadBalancer;
+
+impl Cloud {
+    /// Whether a write to a child worked, asked once the load balancer is `ACTIVE` again: a failure
+    /// shows only on the child. A created child must have its real id. True for any other step.
+    pub async fn took_effect(&self, step: &Step) -> Result<bool, Error> {
+        if let Step::SetMembers { pool, .. } = step {
+            let members =
+                async { unless_gone(self.list::<Common>(Members { pool }.listing()).await) };
+            let (pool, members) = try_join(self.find::<Common>(Pools, pool), members).await?;
+            return Ok(pool.is_some_and(|pool| !pool.has_failed())
+                && !members.iter().flatten().any(Common::has_failed));
+        }
+        match target(step) {
+            None | Some((_, LoadBalancers, _)) => Ok(true),
+            Some((method, collection, id)) => {
+                let child = self
+                    .find::<Common>(collection, id)
+                    .await?
+                    .filter(Common::exists);
+                // Only ERROR counts: Pike leaves a policy PENDING_UPDATE after a write to a rule.
+                Ok(match method {
+                    Method::DELETE => child.is_none(),
+                    _ => child.is_some_and(|child| !child.has_failed()),
+                })
+            }
+        }
+    }
+
+    pub(in crate::openstack) async fn write_to_octavia(
+        &self,
+        step: &Step,
+    ) -> Result<Outcome, Error> {
+        let barbican = match names_certificates(step) {
+            true => Some(self.endpoint(Service::KeyManager).await?),
+            false => None,
+        };
+        let version = self.version().await?;
+        let Some((request, collection)) = request(step, &Dialect { version, barbican }) else {
+            return Ok(Outcome::Done);
+        };
+        match (&request.method, collection) {
+            (&Method::POST, LoadBalancers) => {
+                let answer = self.send(&request).await?;
+                let tree = answer.field::<Created>(collection.key())?.into_tree();
+                let tree =
+                    tree.ok_or_else(|| answer.unusable("the new load balancer is DELETED"))?;
+                Ok(Outcome::LoadBalancer(Box::new(tree)))
+            }
+            (&Method::POST, _) => {
+                let Link { id } = self.fetch(&request, collection.key()).await?;
+                Ok(Outcome::Created(id))
+            }
+            (&Method::DELETE, _) => match self.delete(&request).await {
+                // Pike keeps a deleted load balancer, and refuses to delete it again.
+                Err(error) if !error.cloud_words().starts_with("Invalid state DELETED") => {
+                    Err(error)
+                }
+                _ => Ok(Outcome::Done),
+            },
+            _ => self.send(&request).await.map(|_| Outcome::Done),
+        }
+    }
+}
+
+/// `None` for a step of another service.
+pub(super) fn request<'a>(step: &'a Step, dialect: &Dialect) -> Option<(Request, Collection<'a>)> {
+    if let Step::SetMembers {
+        pool,
+        members,
+        subnet,
+    } = step
+    {
+        // Before Octavia 15, a member named twice leaves the load balancer pending for good.
+        let members = members
+            .iter()
+            .unique()
+            .map(|&address| body::member(address, subnet.as_ref()));
+        let (collection, body) = (Members { pool }, json!({"members": members.collect_vec()}));
+        return Some((Request::put(OCTAVIA, &collection.path(), body), collection));
+    }
+    let (method, collection, id) = target(step)?;
+    let body = json!({collection.key(): fields(step, dialect)});
+    let request = match (method, collection) {
+        (Method::POST, _) => Request::post(OCTAVIA, &collection.path(), body),
+        (Method::PUT, _) => Request::put(OCTAVIA, &collection.path_of(id), body),
+        (_, LoadBalancers) => {
+            Request::delete(OCTAVIA, &collection.path_of(id)).query("cascade", true)
+        }
+        _ => Request::delete(OCTAVIA, &collection.path_of(id)),
+    };
+    Some((request, collection))
+}
+
+/// The one Octavia object that a step writes, and how.
+fn target(step: &Step) -> Option<(Method, Collection<'_>, &Id)> {
+    Some(match step {
+        Step::CreateLoadBalancer { tree, .. } => (Method::POST, LoadBalancers, &tree.head.id),
+        Step::MarkLoadBalancer { id, .. } => (Method::PUT, LoadBalancers, id),
+        Step::DeleteLoadBalancer { id } => (Method::DELETE, LoadBalancers, id),
+        Step::CreateListener { id, .. } => (Method::POST, Listeners, id),
+        Step::UpdateListener { id, .. } => (Method::PUT, Listeners, id),
+        Step::DeleteListener { id } => (Method::DELETE, Listeners, id),
+        Step::CreatePool { id, .. } => (Method::POST, Pools, id),
+        Step::UpdatePool { id, .. } => (Method::PUT, Pools, id),
+        Step::DeletePool { id } => (Method::DELETE, Pools, id),
+        Step::CreateMember { id, pool, .. } => (Method::POST, Members { pool }, id),
+        Step::RepairMember { id, pool } => (Method::PUT, Members { pool }, id),
+        Step::DeleteMember { id, pool } => (Method::DELETE, Members { pool }, id),
+        Step::CreateMonitor { id, .. } => (Method::POST, Monitors, id),
+        Step::UpdateMonitor { id, .. } => (Method::PUT, Monitors, id),
+        Step::DeleteMonitor { id } => (Method::DELETE, Monitors, id),
+        Step::CreatePolicy { id, .. } => (Method::POST, Policies, id),
+        Step::UpdatePolicy { id, .. } => (Method::PUT, Policies, id),
+        Step::DeletePolicy { id } => (Method::DELETE, Policies, id),
+        Step::CreateRule { id, policy, .. } => (Method::POST, Rules { policy }, id),
+        Step::UpdateRule { id, policy, .. } => (Method::PUT, Rules { policy }, id),
+        Step::SetMembers { .. }
+        | Step::AllocateFloatingIp { .. }
+        | Step::AttachFloatingIp { .. }
+        | Step::DetachFloatingIp { .. }
+        | Step::MarkFloatingIp { .. }
+        | Step::ReleaseFloatingIp { .. }
+        | Step::StoreSecret { .. }
+        | Step::DeleteSecret { .. } => return None,
+    })
+}
+
+fn fields(step: &Step, dialect: &Dialect) -> Body {
+    let placed = |config: &PolicyConfig, index: Option<usize>| {
+        body::policy(config)
+            .with_some("redirect_pool_id", config.action.pool())
+            .with_some("position", index.map(|index| index + 1))
+            .enabled(config.enabled)
+    };
+    match step {
+        Step::CreateLoadBalancer { tree, site } => dialect.load_balancer(tree, site),
+        Step::MarkLoadBalancer {
+            name, description, ..
+        } => Body::default()
+            .with("name", name)
+            .with("description", description),
+        Step::CreateListener {
+            load_balancer,
+            name,
+            port,
+            config,
+            ..
+        } => dialect
+            .listener(name, *port, config)
+            .with("loadbalancer_id", load_balancer)
+            .with_some("default_pool_id", config.default_pool.as_ref()),
+        Step::UpdateListener { from, to, .. } => dialect
+            .listener_changes(from, to)
+            .with_if(
+                from.default_pool != to.default_pool,
+                "default_pool_id",
+                &to.default_pool,
+            )
+            .enabled(to.enabled),
+        Step::CreatePool {
+            load_balancer,
+            name,
+            protocol,
+            settings,
+            ..
+        } => body::pool(name, *protocol, settings).with("loadbalancer_id", load_balancer),
+        Step::UpdatePool { name, settings, .. } => dialect.pool_update(name, settings),
+        Step::CreateMember {
+            address, subnet, ..
+        } => body::member(*address, subnet.as_ref()),
+        Step::RepairMember { .. } => dialect.member_repair(),
+        Step::CreateMonitor { pool, check, .. } => body::monitor(check).with("pool_id", pool),
+        Step::UpdateMonitor { check, .. } => body::monitor_settings(check).enabled(true),
+        Step::CreatePolicy {
+            listener,
+            index,
+            config,
+            ..
+        } => placed(config, Some(*index)).with("listener_id", listener),
+        Step::UpdatePolicy { index, config, .. } => placed(config, *index),
+        Step::CreateRule { rule, .. } => body::rule(rule),
+        Step::UpdateRule { rule, .. } => body::rule(rule).with("invert", rule.invert).enabled(true),
+        _ => Body::default(),
+    }
+}
+
+/// Plain HTTP has to work on a cloud without Barbican.
+fn names_certificates(step: &Step) -> bool {
+    match step {
+        Step::CreateLoadBalancer { tree, .. } => tree
+            .listeners
+            .iter()
+            .any(|it| !it.config.certificates.is_empty()),
+        Step::CreateListener { config, .. } => !config.certificates.is_empty(),
+        Step::UpdateListener { from, to, .. } => from.certificates != to.certificates,
+        _ => false,
+    }
+}

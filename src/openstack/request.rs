@@ -1,0 +1,112 @@
+//! A request as plain data, before it has an endpoint or a token.
+
+use http::Method;
+use serde_json::Value;
+use url::Url;
+
+use super::Service;
+
+#[derive(Clone)]
+pub struct Request {
+    pub service: Service,
+    pub method: Method,
+    /// Segments below the unversioned endpoint.
+    path: Vec<String>,
+    query: Vec<(&'static str, String)>,
+    pub body: Option<Value>,
+    /// Neutron applies the request only to this revision of the object.
+    pub revision: Option<u64>,
+}
+
+impl Request {
+    /// A GET of the service's version document.
+    pub fn root(service: Service) -> Self {
+        Self {
+            service,
+            method: Method::GET,
+            path: Vec::new(),
+            query: Vec::new(),
+            body: None,
+            revision: None,
+        }
+    }
+
+    pub fn get(service: Service, path: &[&str]) -> Self {
+        let path = service.prefix().iter().chain(path);
+        Self {
+            path: path.map(|&segment| segment.to_owned()).collect(),
+            ..Self::root(service)
+        }
+    }
+
+    pub fn post(service: Service, path: &[&str], body: Value) -> Self {
+        Self {
+            method: Method::POST,
+            body: Some(body),
+            ..Self::get(service, path)
+        }
+    }
+
+    pub fn put(service: Service, path: &[&str], body: Value) -> Self {
+        Self {
+            method: Method::PUT,
+            ..Self::post(service, path, body)
+        }
+    }
+
+    pub fn delete(service: Service, path: &[&str]) -> Self {
+        Self {
+            method: Method::DELETE,
+            ..Self::get(service, path)
+        }
+    }
+
+    pub fn query(mut self, name: &'static str, value: impl ToString) -> Self {
+        self.query.push((name, value.to_string()));
+        self
+    }
+
+    pub fn at_revision(self, revision: Option<u64>) -> Self {
+        Self { revision, ..self }
+    }
+
+    pub fn url(&self, endpoint: &Url) -> Url {
+        let mut url = endpoint.clone();
+        // Every http URL has segments.
+        if let Ok(mut segments) = url.path_segments_mut()
+            && !self.path.is_empty()
+        {
+            segments.pop_if_empty().extend(&self.path);
+        }
+        if !self.query.is_empty() {
+            url.query_pairs_mut().extend_pairs(&self.query);
+        }
+        url
+    }
+}
+
+/// Whether `id` can name an object. Ids may come from a tenant's annotation, and the services
+/// decode an escaped slash before they route.
+pub fn is_id(id: &str) -> bool {
+    !id.is_empty() && id.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_and_names_stay_text_in_a_url() {
+        let endpoint = "http://h/load-balancer/".parse().unwrap();
+        let request =
+            Request::get(Service::LoadBalancer, &["pools", "../a?b"]).query("name", "x&y=z");
+        assert_eq!(
+            request.url(&endpoint).as_str(),
+            "http://h/load-balancer/v2.0/lbaas/pools/..%2Fa%3Fb?name=x%26y%3Dz"
+        );
+        assert_eq!(
+            Request::root(Service::LoadBalancer).url(&endpoint),
+            endpoint
+        );
+    }
+}
