@@ -23,7 +23,7 @@ const MONITORS_READ_SINGLY: usize = 8;
 /// What one listener adds to the tree.
 enum Branch {
     Ours(Box<Listener>),
-    Foreign { pools: Vec<Id> },
+    Foreign { pools: Vec<Id>, secrets: Vec<Id> },
 }
 
 impl Cloud {
@@ -34,11 +34,15 @@ impl Cloud {
         let branches = try_join_all(existing.map(|listener| self.branch(listener)));
         let (branches, mut pools) = try_join(branches, self.fill_pools(&pools)).await?;
 
-        let (mut listeners, mut borrowed) = (Vec::new(), BTreeSet::new());
+        let mut listeners = Vec::new();
+        let (mut borrowed, mut borrowed_secrets) = (BTreeSet::new(), Vec::new());
         for branch in branches {
             match branch {
                 Branch::Ours(listener) => listeners.push(*listener),
-                Branch::Foreign { pools } => borrowed.extend(pools),
+                Branch::Foreign { pools, secrets } => {
+                    borrowed.extend(pools);
+                    borrowed_secrets.extend(secrets);
+                }
             }
         }
         listeners.sort_by_key(|listener| listener.port);
@@ -49,6 +53,7 @@ impl Cloud {
             head,
             listeners,
             pools,
+            borrowed_secrets,
         })
     }
 
@@ -96,6 +101,7 @@ impl Cloud {
                 .filter_map(|policy| policy.redirect_pool_id);
             return Ok(Branch::Foreign {
                 pools: pools.chain(listener.default_pool_id.clone()).collect(),
+                secrets: listener.certificates(),
             });
         };
         let policies = wire::in_order(&policies).map(|policy| async move {

@@ -152,6 +152,7 @@ impl Created {
             head: self.own.into_head()?,
             listeners: listeners.sorted_by_key(|listener| listener.port).collect(),
             pools: pools.collect(),
+            borrowed_secrets: Vec::new(),
         })
     }
 }
@@ -235,7 +236,7 @@ impl<P> Listener<P> {
         serde_json::from_value(fields.into()).unwrap_or_default()
     }
 
-    fn certificates(&self) -> Vec<Id> {
+    pub fn certificates(&self) -> Vec<Id> {
         let default = self
             .default_tls_container_ref
             .as_deref()
