@@ -8,13 +8,11 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::selector::Selector;
-use super::wire::{self, Object};
+use super::wire::{self, Object, SERVICE_NAME_LABEL};
 use crate::model::{Ingress, Name, Service, ServiceKind, Snapshot};
 
 /// Stands for a node port that the API server has yet to choose.
 pub const UNALLOCATED_NODE_PORT: u16 = 0;
-
-pub(super) const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -8,6 +8,9 @@ use serde::Deserialize;
 use super::{Object, is_tcp, part};
 use crate::model::Endpoint;
 
+/// Ties a slice to its Service.
+pub const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
+
 pub fn endpoint_slice(object: Object) -> serde_json::Result<Vec<Endpoint>> {
     let ports = by_name(part(object.ports)?);
     let entries: Vec<SliceEntry> = part(object.endpoints)?;

@@ -17,7 +17,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub use self::endpoints::{endpoint_slice, endpoints, merge_endpoints};
+pub use self::endpoints::{SERVICE_NAME_LABEL, endpoint_slice, endpoints, merge_endpoints};
 pub use self::ingress::{class, ingress};
 pub use self::node::node;
 pub use self::secret::{Pair, pair};

@@ -1,0 +1,90 @@
+use std::time::Duration;
+
+use itertools::Itertools;
+
+use super::{overlay, selector};
+use crate::model::Name;
+
+/// Each message is the whole story, causes included. A `call` is a method and a path.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot set up the Kubernetes client: {0}")]
+    Configure(String),
+    #[error("ingress.node-selector: {0}")]
+    NodeSelector(selector::Error),
+    #[error("the Kubernetes API server serves no Ingress API")]
+    NoIngressApi,
+    #[error("{call}: cannot reach the Kubernetes API server: {cause}")]
+    Send { call: String, cause: String },
+    #[error("{call}: the Kubernetes API server did not answer within {limit:?}")]
+    Wait { call: String, limit: Duration },
+    #[error("{call}: the Kubernetes API server answered {status}: {message}")]
+    Refused {
+        call: String,
+        status: u16,
+        message: String,
+    },
+    #[error("{call}: cannot read the Kubernetes API server's answer: {cause}")]
+    Decode { call: String, cause: String },
+    #[error("{0:?} is not a valid name in Kubernetes")]
+    BadName(String),
+    #[error("the Service {0} exists and is not our NodePort twin: rename or delete it")]
+    NotTwin(Name),
+    #[error(transparent)]
+    Manifests(overlay::Error),
+}
+
+impl Error {
+    /// Retrying cannot help.
+    pub fn is_config(&self) -> bool {
+        matches!(self, Self::Configure(_) | Self::NodeSelector(_))
+    }
+
+    /// The object changed since it was read.
+    pub fn is_conflict(&self) -> bool {
+        self.status() == Some(409)
+    }
+
+    /// The HTTP status of a refusal.
+    pub fn status(&self) -> Option<u16> {
+        match self {
+            Self::Refused { status, .. } => Some(*status),
+            _ => None,
+        }
+    }
+
+    /// Why the objects that were asked for are not to be had, unless this may be a passing fault.
+    pub(super) fn denial(&self) -> Option<String> {
+        match self {
+            Self::Refused {
+                status: 400 | 403,
+                message,
+                ..
+            } => Some(message.clone()),
+            Self::BadName(_) => Some(self.to_string()),
+            _ => None,
+        }
+    }
+}
+
+/// Turns a 404 into `None`.
+pub(super) fn found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    match result {
+        Err(error) if error.status() == Some(404) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// An error and its causes. kube's errors both quote their cause and return it.
+pub(super) fn story(error: &dyn std::error::Error) -> String {
+    std::iter::successors(Some(error), |error| error.source())
+        .map(ToString::to_string)
+        .coalesce(|outer, inner| {
+            if outer.contains(&inner) {
+                Ok(outer)
+            } else {
+                Err((outer, inner))
+            }
+        })
+        .join(": ")
+}

@@ -1,0 +1,81 @@
+//! One-off reads, which go past every cache.
+
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+
+use super::error::Error;
+use super::source::{Entry, Objects, Source, endpoints_entry, node_list, secret_entry};
+use super::{Cluster, overlay};
+use crate::model::{Interest, Name, Resources, Snapshot};
+
+const CONCURRENT_LOOKUPS: usize = 8;
+
+impl Cluster {
+    /// The Ingresses of one namespace or of all, and all classes.
+    pub async fn ingresses_now(&self, namespace: Option<&str>) -> Result<Snapshot, Error> {
+        let mut source = self.ingresses();
+        if let Some(namespace) = namespace {
+            source.path = self.ingress_resource().within(namespace)?;
+        }
+        Ok(Snapshot {
+            ingresses: source.list().await?,
+            classes: match self.classes() {
+                Some(source) => source.list().await?,
+                None => Objects::new(),
+            },
+            resources: Resources::default(),
+        })
+    }
+
+    /// All Ingresses, classes, Services and Nodes.
+    pub async fn snapshot_now(&self) -> Result<Snapshot, Error> {
+        let (services, nodes) = (self.services(), self.nodes());
+        let (mut snapshot, services, nodes) =
+            tokio::try_join!(self.ingresses_now(None), services.list(), nodes.list())?;
+        snapshot.resources.services = services;
+        snapshot.resources.nodes = node_list(&nodes);
+        Ok(snapshot)
+    }
+
+    /// Adds the Secrets and endpoints of `interest` that `resources` lacks.
+    pub async fn look_up(
+        &self,
+        interest: &Interest,
+        resources: &mut Resources,
+    ) -> Result<(), Error> {
+        let Resources {
+            secrets, endpoints, ..
+        } = resources;
+        let missing = interest.secrets.iter();
+        let missing = missing.filter(|name| !secrets.contains_key(name));
+        secrets.extend(entries(missing, |name| self.secret(name), secret_entry).await?);
+
+        let missing = interest.endpoints.iter();
+        let missing = missing.filter(|name| !endpoints.contains_key(name));
+        endpoints.extend(entries(missing, |name| self.endpoints(name), endpoints_entry).await?);
+        Ok(())
+    }
+
+    /// [`overlay::apply`], now and in the namespace that kubectl would use.
+    pub fn overlay(&self, snapshot: &mut Snapshot, manifests: &[u8]) -> Result<Vec<Name>, Error> {
+        let namespace = self.client().default_namespace();
+        overlay::apply(snapshot, manifests, namespace, Timestamp::now()).map_err(Error::Manifests)
+    }
+}
+
+async fn entries<T: PartialEq, U>(
+    names: impl Iterator<Item = &Name>,
+    source: impl Fn(&Name) -> Result<Source<T>, Error>,
+    entry: fn(&Objects<String, T>) -> Entry<U>,
+) -> Result<Vec<(Name, Entry<U>)>, Error> {
+    let read = async |name: &Name| source(name)?.list().await;
+    let look_up = async |name: &Name| {
+        let entry = match read(name).await {
+            Ok(found) => entry(&found),
+            Err(error) => Err(error.denial().ok_or(error)?),
+        };
+        Ok((name.clone(), entry))
+    };
+    let lookups = stream::iter(names).map(|name| look_up(name));
+    lookups.buffered(CONCURRENT_LOOKUPS).try_collect().await
+}

@@ -1,0 +1,282 @@
+//! All watches together, as one [`Snapshot`] that changes in place.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::future::{AbortHandle, abortable};
+use futures::stream::FuturesUnordered;
+use tokio::sync::Notify;
+use tokio::sync::watch::{Receiver, Sender};
+use tokio::time::timeout;
+
+use super::Cluster;
+use super::error::Error;
+use super::follow::{Change, Role, follow};
+use super::source::{Entry, Key, Objects, Source, endpoints_entry, node_list, secret_entry};
+use crate::model::{Interest, Name, Node, Snapshot};
+
+/// Nodes that join or fail together should cost one write for each pool.
+const NODES_QUIET: Duration = Duration::from_millis(700);
+const NODES_PATIENCE: Duration = Duration::from_secs(3);
+
+/// The reading end of [`Cluster::watch`].
+#[derive(Clone)]
+pub struct Watch {
+    snapshot: Sender<Snapshot>,
+    interest: Sender<Interest>,
+    /// The kinds that have yet to be listed.
+    awaited: Sender<BTreeSet<Kind>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    Ingresses,
+    Classes,
+    Services,
+    Nodes,
+}
+
+impl Watch {
+    /// Notified only when the model differs. Incomplete until [`Watch::synced`]. A borrow that is
+    /// held across an `await` deadlocks the watches.
+    pub fn snapshot(&self) -> Receiver<Snapshot> {
+        self.snapshot.subscribe()
+    }
+
+    /// Waits until Ingresses, classes, Services and Nodes have all been listed.
+    pub async fn synced(&self) {
+        // This fails only without a sender, and `self` holds one.
+        let _ = self.awaited.subscribe().wait_for(BTreeSet::is_empty).await;
+    }
+
+    /// Starts and stops the watches on single objects. The entries of those stopped are dropped.
+    pub fn set_interest(&self, interest: Interest) {
+        self.interest.send_if_modified(|old| set(old, interest));
+    }
+
+    fn listed(&self, kind: Kind) {
+        self.awaited.send_if_modified(|kinds| kinds.remove(&kind));
+    }
+}
+
+impl Cluster {
+    /// The future drives all watches, and never ends.
+    pub fn watch(&self) -> (Watch, impl Future<Output = ()> + use<>) {
+        let kinds = [Kind::Ingresses, Kind::Classes, Kind::Services, Kind::Nodes];
+        let watch = Watch {
+            snapshot: Sender::default(),
+            interest: Sender::default(),
+            awaited: Sender::new(kinds.into()),
+        };
+        let driver = Driver {
+            cluster: self.clone(),
+            watch: watch.clone(),
+            alarm: Notify::new(),
+        };
+        (watch, Box::pin(driver.run()))
+    }
+}
+
+struct Driver {
+    cluster: Cluster,
+    watch: Watch,
+    alarm: Notify,
+}
+
+type Entries<T> = BTreeMap<Name, Entry<T>>;
+
+/// A kind whose objects are watched one by one.
+struct OnDemand<T, U> {
+    wanted: fn(&Interest) -> &BTreeSet<Name>,
+    source: fn(&Cluster, &Name) -> Result<Source<T>, Error>,
+    entry: fn(&Objects<String, T>) -> Entry<U>,
+    field: fn(&mut Snapshot) -> &mut Entries<U>,
+}
+
+impl Driver {
+    async fn run(self) {
+        let cluster = &self.cluster;
+        let classes = async {
+            match cluster.classes() {
+                Some(all) => match self.mirror(Kind::Classes, all, |s| &mut s.classes).await {},
+                None => self.watch.listed(Kind::Classes),
+            }
+        };
+        tokio::join!(
+            classes,
+            self.mirror(Kind::Ingresses, cluster.ingresses(), |s| &mut s.ingresses),
+            self.mirror(Kind::Services, cluster.services(), |s| {
+                &mut s.resources.services
+            }),
+            self.nodes(),
+            self.on_demand(OnDemand {
+                wanted: |interest| &interest.secrets,
+                source: Cluster::secret,
+                entry: secret_entry,
+                field: |s| &mut s.resources.secrets,
+            }),
+            self.on_demand(OnDemand {
+                wanted: |interest| &interest.endpoints,
+                source: Cluster::endpoints,
+                entry: endpoints_entry,
+                field: |s| &mut s.resources.endpoints,
+            }),
+        );
+    }
+
+    async fn mirror<K: Key, T: PartialEq>(
+        &self,
+        kind: Kind,
+        source: Source<T>,
+        field: fn(&mut Snapshot) -> &mut Objects<K, T>,
+    ) -> Infallible {
+        let snapshot = &self.watch.snapshot;
+        let known = |key: &K| {
+            let mut found = None;
+            snapshot.send_if_modified(|snapshot| {
+                found = field(snapshot).get(key).cloned();
+                false
+            });
+            found
+        };
+        follow(&source, Role::RaisesAlarm(&self.alarm), known, |change| {
+            let listed = matches!(change, Change::Listed(_));
+            snapshot.send_if_modified(|snapshot| change.apply(field(snapshot)));
+            if listed {
+                self.watch.listed(kind);
+            }
+        })
+        .await
+    }
+
+    async fn nodes(&self) {
+        let latest = Sender::<Objects<String, Node>>::default();
+        let publish = || {
+            let nodes = node_list(&latest.borrow());
+            let snapshot = &self.watch.snapshot;
+            snapshot.send_if_modified(|snapshot| set(&mut snapshot.resources.nodes, nodes));
+        };
+        let mut changes = latest.subscribe();
+        let publishing = async {
+            while changes.changed().await.is_ok() {
+                settle(&mut changes).await;
+                publish();
+            }
+        };
+        let source = self.cluster.nodes();
+        let known = |name: &String| latest.borrow().get(name).cloned();
+        let following = follow(&source, Role::RaisesAlarm(&self.alarm), known, |change| {
+            let first = matches!(change, Change::Listed(_))
+                && self.watch.awaited.borrow().contains(&Kind::Nodes);
+            latest.send_if_modified(|nodes| change.apply(nodes));
+            if first {
+                publish();
+                self.watch.listed(Kind::Nodes);
+            }
+        });
+        tokio::join!(publishing, following);
+    }
+
+    async fn on_demand<T: PartialEq, U: PartialEq>(&self, kind: OnDemand<T, U>) {
+        let mut interest = self.watch.interest.subscribe();
+        let mut running = BTreeMap::<Name, AbortHandle>::new();
+        let mut watches = FuturesUnordered::new();
+        loop {
+            let wanted = (kind.wanted)(&interest.borrow_and_update()).clone();
+            for (name, handle) in running.extract_if(.., |name, _| !wanted.contains(name)) {
+                handle.abort();
+                let snapshot = &self.watch.snapshot;
+                snapshot
+                    .send_if_modified(|snapshot| (kind.field)(snapshot).remove(&name).is_some());
+            }
+            for name in wanted {
+                running.entry(name).or_insert_with_key(|name| {
+                    let (watch, handle) = abortable(self.single(&kind, name.clone()));
+                    watches.push(watch);
+                    handle
+                });
+            }
+            loop {
+                tokio::select! {
+                    _ = interest.changed() => break,
+                    Some(_) = watches.next() => {}
+                }
+            }
+        }
+    }
+
+    async fn single<T: PartialEq, U: PartialEq>(&self, kind: &OnDemand<T, U>, name: Name) {
+        let publish = |entry: Entry<U>| {
+            self.watch.snapshot.send_if_modified(|snapshot| {
+                let entries = (kind.field)(snapshot);
+                entries.insert(name.clone(), entry.clone()) != Some(entry)
+            });
+        };
+        let source = match (kind.source)(&self.cluster, &name) {
+            Ok(source) => source,
+            Err(error) => return publish(Err(error.to_string())),
+        };
+        let mut found = Objects::new();
+        let sink = |change| match change {
+            Change::Denied(reason) => publish(Err(reason)),
+            change => {
+                change.apply(&mut found);
+                publish((kind.entry)(&found));
+            }
+        };
+        let nothing_known = |_: &String| None::<Arc<T>>;
+        match follow(&source, Role::HeedsAlarm(&self.alarm), nothing_known, sink).await {}
+    }
+}
+
+/// Waits for a burst of changes to end, but not for ever.
+async fn settle<T>(changes: &mut Receiver<T>) {
+    let quiet = async { while let Ok(Ok(())) = timeout(NODES_QUIET, changes.changed()).await {} };
+    let _ = timeout(NODES_PATIENCE, quiet).await;
+}
+
+/// Returns whether that made a difference.
+fn set<T: PartialEq>(place: &mut T, value: T) -> bool {
+    let differs = *place != value;
+    if differs {
+        *place = value;
+    }
+    differs
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::{Instant, sleep};
+
+    use super::*;
+
+    async fn time_to_settle(changes: u32) -> Duration {
+        let sender = Sender::new(());
+        let mut receiver = sender.subscribe();
+        let start = Instant::now();
+        let burst = async {
+            for _ in 0..changes {
+                sleep(Duration::from_millis(500)).await;
+                sender.send_replace(());
+            }
+        };
+        let settling = async {
+            settle(&mut receiver).await;
+            start.elapsed()
+        };
+        tokio::join!(burst, settling).1
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_burst_of_node_changes_is_waited_out() {
+        assert_eq!(time_to_settle(2).await, Duration::from_millis(1700));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn nodes_that_never_rest_are_published_all_the_same() {
+        assert_eq!(time_to_settle(20).await, NODES_PATIENCE);
+    }
+}
