@@ -1,0 +1,37 @@
+LAB ?= default
+TOOLS := target/python-tools
+
+.PHONY: build demo demo-stop test lab scenarios lint
+
+build:
+	cargo build --release --locked
+
+demo:
+	@integration/demo.sh
+
+demo-stop:
+	@integration/demo.sh stop
+
+# The lab comes first because it also installs the C compiler that the build needs.
+test: lab
+	cargo test --locked
+	integration/scenarios.sh
+
+lab:
+	integration/lab/lab install
+	integration/lab/lab install --kube 1.18 --octavia pike
+
+# In a lab that is up: make scenarios LAB=default FILTER=routing::
+scenarios:
+	integration/scenarios.sh $(LAB) $(FILTER)
+
+lint: $(TOOLS)/bin/mypy
+	cargo fmt --check
+	cargo clippy --locked --all-targets --test scenarios -- -D warnings
+	$(TOOLS)/bin/ruff format --check
+	$(TOOLS)/bin/ruff check
+	$(TOOLS)/bin/mypy
+
+$(TOOLS)/bin/mypy:
+	python3 -m venv $(TOOLS)
+	$(TOOLS)/bin/pip install --quiet ruff==0.17.8 mypy==2.5.0

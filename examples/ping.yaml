@@ -1,0 +1,31 @@
+# Serves http://api.sample.com/ping from the pods labelled `app: ping`.
+apiVersion: v1
+kind: Service
+metadata:
+  name: ping
+spec:
+  type: NodePort
+  selector:
+    app: ping
+  ports:
+    - name: http
+      port: 80
+      targetPort: 8080
+---
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+metadata:
+  name: ping
+spec:
+  ingressClassName: openstack
+  rules:
+    - host: api.sample.com
+      http:
+        paths:
+          - path: /ping
+            pathType: Prefix
+            backend:
+              service:
+                name: ping
+                port:
+                  number: 80

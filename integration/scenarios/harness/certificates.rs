@@ -1,0 +1,63 @@
+//! Certificates from a private authority.
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+
+/// A root and an intermediate: a client that trusts the root needs the full chain.
+pub struct Authority {
+    root: CertifiedIssuer<'static, KeyPair>,
+    intermediate: CertifiedIssuer<'static, KeyPair>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Certificate {
+    /// The leaf, then the intermediate.
+    pub chain_pem: String,
+    /// PKCS#8.
+    pub key_pem: String,
+    /// The leaf, as [`super::Answer::certificate`] has it.
+    pub der: Vec<u8>,
+}
+
+impl Authority {
+    pub fn generate() -> Self {
+        let params = |role: &str| {
+            let mut params = CertificateParams::default();
+            let name = format!("{role} {:08x}", fastrand::u32(..));
+            params.distinguished_name.push(DnType::CommonName, name);
+            params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+            params
+        };
+        let key = || KeyPair::generate().unwrap();
+        let root = CertifiedIssuer::self_signed(params("root"), key()).unwrap();
+        let intermediate = CertifiedIssuer::signed_by(params("issuer"), key(), &root).unwrap();
+        Self { root, intermediate }
+    }
+
+    pub fn root_pem(&self) -> String {
+        self.root.pem()
+    }
+
+    /// An ECDSA certificate for these names or addresses.
+    pub fn issue(&self, hosts: &[&str]) -> Certificate {
+        self.issue_with(hosts, &KeyPair::generate().unwrap(), |_| ())
+    }
+
+    /// With a given key, and a chance to set such things as `not_after`.
+    pub fn issue_with(
+        &self,
+        hosts: &[&str],
+        key: &KeyPair,
+        adjust: impl FnOnce(&mut CertificateParams),
+    ) -> Certificate {
+        let names: Vec<String> = hosts.iter().map(ToString::to_string).collect();
+        let mut params = CertificateParams::new(names).unwrap();
+        params.distinguished_name.push(DnType::CommonName, hosts[0]);
+        adjust(&mut params);
+        let leaf = params.signed_by(key, &self.intermediate).unwrap();
+        Certificate {
+            chain_pem: leaf.pem() + &self.intermediate.pem(),
+            key_pem: key.serialize_pem(),
+            der: leaf.der().to_vec(),
+        }
+    }
+}

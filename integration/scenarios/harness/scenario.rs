@@ -1,0 +1,257 @@
+//! One scenario's share of the lab.
+
+use std::fs::{self, File};
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::thread;
+
+use base64::prelude::*;
+use serde_json::{Value, json};
+
+use super::objects::annotation_key;
+use super::{
+    AccessLog, Certificate, Cloud, Cluster, Config, Ingress, Server, Service, User, cleanup, lab,
+    text, until,
+};
+
+/// On every cluster-wide object that a scenario makes; the value is its name.
+pub(super) const OWNER_LABEL: &str = "lab.test/scenario";
+const ROLES: [&str; 2] = ["member", "load-balancer_member"];
+
+/// A namespace, an Ingress class, a Keystone project and a user, all called `name`.
+///
+/// It derefs to the [`Cluster`]. Dropping it deletes what was made, also after a panic.
+pub struct Scenario {
+    pub name: String,
+    pub project_id: String,
+    /// As the scenario's user, so lists hold this scenario's objects only.
+    pub cloud: Cloud,
+    /// For configs and logs. It stays until the next `lab up`.
+    pub folder: PathBuf,
+    cluster: Cluster,
+    /// The lab's options as they were, if the scenario has the lab to itself.
+    exclusive: Option<Value>,
+    _lock: File,
+}
+
+impl Scenario {
+    /// Runs beside other scenarios.
+    pub async fn start() -> Self {
+        Self::new(false).await
+    }
+
+    /// Runs alone, as one must that makes an IngressClass, stops the API server or sets delays.
+    pub async fn exclusive() -> Self {
+        Self::new(true).await
+    }
+
+    async fn new(exclusive: bool) -> Self {
+        let lock = lab().lock(exclusive);
+        let name = unique_name();
+        let folder = lab().state.join("scenarios").join(&name);
+        fs::create_dir_all(&folder).unwrap();
+        println!("scenario {name}: {}", folder.display());
+
+        let admin = Cloud::admin();
+        let fields = json!({"name": name, "domain_id": "default"});
+        let project = admin.keystone.create("/projects", "project", fields).await;
+        let scenario = Self {
+            project_id: text(&project["id"]),
+            cloud: Cloud::new(admin.create_user(&name, &project, &ROLES).await),
+            cluster: Cluster::connect().await,
+            exclusive: exclusive.then(|| lab().read_options()),
+            name,
+            folder,
+            _lock: lock,
+        };
+        scenario.create_namespace(&scenario.name).await;
+        scenario
+    }
+
+    async fn create_namespace(&self, name: &str) {
+        let metadata = json!({"name": name, "labels": {OWNER_LABEL: self.name}});
+        self.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}))
+            .await;
+    }
+
+    /// Makes one more namespace, and returns its name.
+    pub async fn namespace(&self, suffix: &str) -> String {
+        let name = format!("{}-{suffix}", self.name);
+        self.create_namespace(&name).await;
+        name
+    }
+
+    /// Makes one more user of the project. With only `load-balancer_member`, Barbican denies it.
+    pub async fn user(&self, suffix: &str, roles: &[&str]) -> User {
+        let project = json!({"id": self.project_id, "name": self.name});
+        Cloud::admin()
+            .create_user(&format!("{}-{suffix}", self.name), &project, roles)
+            .await
+    }
+
+    /// A working config for this scenario's controller.
+    pub fn config(&self) -> Config {
+        Config::new(self)
+    }
+
+    /// An Ingress of this scenario's class, not yet applied.
+    pub fn ingress(&self, name: &str) -> Ingress {
+        Ingress::new(&self.name, name).class(&self.name)
+    }
+
+    pub fn service(&self, name: &str) -> Service {
+        Service::new(&self.name, name)
+    }
+
+    /// Applies a NodePort Service for each name.
+    pub async fn services(&self, names: &[&str]) {
+        for name in names {
+            self.apply(&self.service(name)).await;
+        }
+    }
+
+    /// Applies the simplest application: the Service `web`, and the Ingress `web` for `web.test/`.
+    pub async fn apply_web(&self) -> Ingress {
+        self.services(&["web"]).await;
+        let ingress = self.ingress("web").route("web.test", "/", "web");
+        self.apply(&ingress).await;
+        ingress
+    }
+
+    /// The node port of a Service's first port.
+    pub async fn node_port(&self, name: &str) -> u16 {
+        let service = self.get(&self.service(name)).await.expect("the Service");
+        serde_json::from_value(service["spec"]["ports"][0]["nodePort"].clone()).unwrap()
+    }
+
+    /// A TLS Secret, not yet applied.
+    pub fn secret(&self, name: &str, certificate: &Certificate) -> Value {
+        json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"namespace": self.name, "name": name},
+            "type": "kubernetes.io/tls",
+            "data": {
+                "tls.crt": BASE64_STANDARD.encode(&certificate.chain_pem),
+                "tls.key": BASE64_STANDARD.encode(&certificate.key_pem),
+            },
+        })
+    }
+
+    /// An IngressClass of ours, not yet applied. Every controller in the cluster would serve it.
+    pub fn ingress_class(&self, name: &str, annotations: &[(&str, &str)]) -> Value {
+        self.assert_exclusive();
+        let annotations: Value = annotations
+            .iter()
+            .map(|&(key, value)| (annotation_key(key), value))
+            .collect();
+        json!({
+            "apiVersion": lab().ingress_api,
+            "kind": "IngressClass",
+            "metadata": {"name": name, "labels": {OWNER_LABEL: self.name}, "annotations": annotations},
+            "spec": {"controller": "octavia.ingress.kubernetes.io/controller"},
+        })
+    }
+
+    /// Writes a file in the scenario's folder, and returns its path.
+    pub fn file(&self, name: &str, content: impl AsRef<[u8]>) -> String {
+        let path = self.folder.join(name);
+        fs::write(&path, content).unwrap();
+        path.display().to_string()
+    }
+
+    /// The calls that this scenario's controllers make to a server from now on.
+    pub fn calls(&self, server: Server) -> AccessLog {
+        AccessLog::from_now(server, &self.project_id)
+    }
+
+    /// Waits until the controller, which needs [`Config::resync_often`], has nothing left to do:
+    /// no load balancer is pending, and it has looked at them three more times without a write.
+    pub async fn at_rest(&self) {
+        until("the controller to come to rest", async || {
+            let calls = self.calls(Server::Octavia);
+            let all = self.cloud.load_balancers().await;
+            let busy = all
+                .iter()
+                .any(|each| text(&each["provisioning_status"]).contains("PENDING"));
+            let looks = || {
+                calls
+                    .reads()
+                    .iter()
+                    .filter(|call| call.is_on("loadbalancers"))
+                    .count()
+            };
+            until("three looks at the load balancers", async || looks() >= 3).await;
+            !busy && calls.writes().is_empty()
+        })
+        .await;
+    }
+
+    /// Seconds that a load balancer stays pending, until the scenario ends.
+    pub fn set_delays(&self, create: f64, change: f64) {
+        self.assert_exclusive();
+        let mut options = lab().read_options();
+        options["create_delay"] = json!(create);
+        options["change_delay"] = json!(change);
+        lab().write_options(&options);
+    }
+
+    pub async fn stop_api_server(&self) {
+        self.assert_exclusive();
+        lab().run(&["apiserver", "stop"]).await;
+    }
+
+    pub async fn start_api_server(&self) {
+        lab().run(&["apiserver", "start"]).await;
+    }
+
+    fn assert_exclusive(&self) {
+        assert!(self.exclusive.is_some(), "this needs Scenario::exclusive()");
+    }
+}
+
+impl Deref for Scenario {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.cluster
+    }
+}
+
+impl Drop for Scenario {
+    fn drop(&mut self) {
+        let (name, project, user) = (&self.name, &self.project_id, &self.cloud.user);
+        let options = &self.exclusive;
+        let clean = async || {
+            if let Some(options) = options {
+                lab().write_options(options);
+                lab().run(&["apiserver", "start"]).await;
+            }
+            cleanup::cluster(name).await;
+            cleanup::cloud(project, user).await;
+        };
+        // The test's runtime is blocked in this call, so use another, with connections of its own.
+        let runtime = || {
+            tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()
+        };
+        let cleaned =
+            thread::scope(|scope| scope.spawn(|| runtime().unwrap().block_on(clean())).join());
+        assert!(
+            cleaned.is_ok() || thread::panicking(),
+            "could not clean up after {name}"
+        );
+    }
+}
+
+/// The test's module, which its thread is named after, and a random suffix.
+fn unique_name() -> String {
+    let thread = thread::current();
+    let module = thread.name().unwrap_or("scenario").chars();
+    let module: String = module
+        .take_while(char::is_ascii_lowercase)
+        .take(12)
+        .collect();
+    format!("{module}-{:06x}", fastrand::u32(..1 << 24))
+}

@@ -1,0 +1,17 @@
+//! The controller against real servers, judged by real traffic. See docs/development.md.
+//!
+//! A scenario's name picks its labs: with `pike` in it, Kubernetes 1.18 and Octavia Pike; with
+//! `every_lab`, those and the current releases; otherwise the current releases alone.
+
+// Clippy exempts only `#[test]` functions, not their helpers.
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod harness;
+
+mod failures;
+mod keystone;
+mod lab;
+mod nodes;
+mod routing;
+mod story;
+mod writes;
