@@ -185,9 +185,9 @@ async fn the_proxy_fails_calls_as_told_and_the_log_attributes_them_in_every_lab(
 }
 
 #[tokio::test]
-async fn barbican_denies_a_user_who_is_not_a_member() {
+async fn barbican_denies_a_user_whom_octavia_admits() {
     let s = Scenario::start().await;
-    let limited = Cloud::new(s.user("limited", &["load-balancer_member"]).await);
+    let limited = Cloud::new(s.user("limited", &["member", "no-secrets"]).await);
     let post = async |cloud: &Cloud| {
         cloud
             .barbican

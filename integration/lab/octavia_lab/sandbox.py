@@ -94,7 +94,8 @@ class Sandbox:
 
     def _configure(self) -> None:
         (self.state / "etc").mkdir()
-        shutil.copyfile(SOURCE / "etc/mariadb.cnf", self.state / "etc/mariadb.cnf")
+        for name in ("mariadb.cnf", "barbican-policy.yaml"):
+            shutil.copyfile(SOURCE / "etc" / name, self.state / "etc" / name)
         common = (SOURCE / "etc/common.conf").read_text()
         for server in (*layout.API_PORTS, "pike"):
             own = (SOURCE / f"etc/{server}.conf").read_text()

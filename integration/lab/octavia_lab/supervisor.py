@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from . import handout, kube, nodes
+from .client import login, openstack
 from .layout import API_PORTS, SEED
 from .options import Options
 from .sandbox import Sandbox
@@ -35,6 +36,8 @@ def main(state: Path) -> None:
     sandbox.start_python("workloads", "workloads")
     for server in API_PORTS:
         sandbox.wait_for_api(server)
+    # See etc/barbican-policy.yaml.
+    openstack("keystone", login("admin")).create("/v3/roles", "role", name="no-secrets")
     nodes.add(state, options.nodes, labels={}, subnets=["private"])
     sandbox.wait_for("the Octavia worker", Path("/run/worker.ready").exists)
     signal.signal(kube.STOP, lambda *_: sandbox.servers["kube-apiserver"].kill())

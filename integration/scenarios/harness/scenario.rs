@@ -81,7 +81,7 @@ impl Scenario {
         name
     }
 
-    /// Makes one more user of the project. With only `load-balancer_member`, Barbican denies it.
+    /// Makes one more user of the project. With `member` and `no-secrets`, Barbican denies it.
     pub async fn user(&self, suffix: &str, roles: &[&str]) -> User {
         let project = json!({"id": self.project_id, "name": self.name});
         Cloud::admin()
