@@ -10,3 +10,4 @@ pub mod openstack;
 pub mod plan;
 pub mod server;
 pub mod spelling;
+pub mod translate;

@@ -1,5 +1,6 @@
 //! The Kubernetes objects that matter here, trimmed, and free of API versions.
 
+pub mod annotations;
 mod objects;
 
 pub use objects::*;

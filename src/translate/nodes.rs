@@ -1,0 +1,96 @@
+//! The nodes that can be members, and the address of each.
+
+use std::collections::{BTreeSet, HashMap};
+use std::net::IpAddr;
+
+use itertools::Itertools;
+
+use super::Input;
+use crate::balancer::legacy;
+use crate::model::Node;
+
+const MAX_EXPLAINED: usize = 10;
+
+pub struct Nodes<'a> {
+    /// Of all nodes, eligible or not.
+    pub address_of: HashMap<&'a str, IpAddr>,
+    pub eligible: BTreeSet<IpAddr>,
+    /// Set if none is eligible.
+    pub outage: Option<Outage>,
+}
+
+pub struct Outage {
+    pub message: String,
+    /// The nodes that are members of some pool now.
+    pub members: BTreeSet<IpAddr>,
+}
+
+impl<'a> Nodes<'a> {
+    pub fn new(input: &Input<'a>) -> Self {
+        let mut address_of = HashMap::new();
+        let mut eligible = BTreeSet::new();
+        for node in input.resources.nodes.iter() {
+            if let Some(address) = address(input, node) {
+                address_of.insert(node.name.as_str(), address);
+                eligible.extend(objection(node).is_none().then_some(address));
+            }
+        }
+        Self {
+            outage: eligible.is_empty().then(|| Outage::new(input)),
+            address_of,
+            eligible,
+        }
+    }
+}
+
+impl Outage {
+    fn new(input: &Input) -> Self {
+        let nodes = &input.resources.nodes;
+        let explain =
+            |node: &Node| format!("{} {}", node.name, objection(node).unwrap_or_default());
+        let explained = nodes.iter().take(MAX_EXPLAINED).map(explain).join("; ");
+        let why = match nodes.len() {
+            0 => "the cluster has none".to_owned(),
+            1..=MAX_EXPLAINED => explained,
+            all => format!("{explained}; and {} more", all - MAX_EXPLAINED),
+        };
+
+        // Other members may be pods, but never those of the Go controller.
+        let known: BTreeSet<_> = nodes.iter().flat_map(|node| &node.addresses).collect();
+        let mut members = BTreeSet::new();
+        for pool in input.observed.pools().iter().filter(|pool| !pool.borrowed) {
+            let addresses = pool.members.iter().map(|member| member.address.ip());
+            let all_nodes = legacy::is_pool_name(&pool.name);
+            members.extend(addresses.filter(|address| all_nodes || known.contains(address)));
+        }
+        Self {
+            message: format!("No node can be a member, so the present members stay: {why}"),
+            members,
+        }
+    }
+}
+
+fn objection(node: &Node) -> Option<&'static str> {
+    let objections = [
+        (
+            !node.selected,
+            "is left out by ingress.node-selector or its default",
+        ),
+        (!node.ready, "is not ready"),
+        (!node.schedulable, "is cordoned"),
+        (node.addresses.is_empty(), "has no IP address"),
+    ];
+    objections
+        .into_iter()
+        .find_map(|(holds, text)| holds.then_some(text))
+}
+
+fn address(input: &Input, node: &Node) -> Option<IpAddr> {
+    node.addresses.iter().copied().min_by_key(|address| {
+        (
+            !input.member_subnet.is_some_and(|net| net.contains(address)),
+            !input.vip_subnet.contains(address),
+            address.is_ipv4() != input.vip_subnet.addr().is_ipv4(),
+        )
+    })
+}

@@ -1,0 +1,112 @@
+//! What is wrong with an Ingress, as data.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::balancer::{Capabilities, Feature};
+use crate::model::Name;
+
+/// More would bury the first ones, and flood the API server with Events.
+const MAX_PER_INGRESS: usize = 25;
+const MAX_QUOTED: usize = 100;
+
+/// The text is the same from run to run, so that repeats can be counted.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Problem {
+    pub ingress: Name,
+    pub reason: Reason,
+    pub message: String,
+}
+
+/// Roughly from the gravest down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reason {
+    UnreadableIngress,
+    LimitExceeded,
+    LeftOut,
+    RoutesClosed,
+    InvalidAnnotation,
+    Unsupported,
+    NoEligibleNodes,
+    CertificateUnusable,
+    CertificateExpired,
+    CertificateExpiring,
+    CertificateMismatch,
+    Conflict,
+    InvalidRoute,
+    BackendUnavailable,
+    UnknownAnnotation,
+    IgnoredAnnotation,
+}
+
+impl Reason {
+    /// The reason of the Event.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::UnreadableIngress => "UnreadableIngress",
+            Self::LimitExceeded => "LimitExceeded",
+            Self::LeftOut => "LeftOut",
+            Self::RoutesClosed => "RoutesClosed",
+            Self::InvalidAnnotation => "InvalidAnnotation",
+            Self::Unsupported => "Unsupported",
+            Self::NoEligibleNodes => "NoEligibleNodes",
+            Self::CertificateUnusable => "CertificateUnusable",
+            Self::CertificateExpired => "CertificateExpired",
+            Self::CertificateExpiring => "CertificateExpiring",
+            Self::CertificateMismatch => "CertificateMismatch",
+            Self::Conflict => "Conflict",
+            Self::InvalidRoute => "InvalidRoute",
+            Self::BackendUnavailable => "BackendUnavailable",
+            Self::UnknownAnnotation => "UnknownAnnotation",
+            Self::IgnoredAnnotation => "IgnoredAnnotation",
+        }
+    }
+}
+
+/// Collects problems without repeats, and keeps the gravest of each Ingress.
+#[derive(Default)]
+pub(super) struct Problems(BTreeMap<Name, BTreeSet<(Reason, String)>>);
+
+impl Problems {
+    pub fn add(&mut self, ingress: &Name, reason: Reason, message: impl Into<String>) {
+        let problems = self.0.entry(ingress.clone()).or_default();
+        problems.insert((reason, message.into()));
+        if problems.len() > MAX_PER_INGRESS {
+            problems.pop_last();
+        }
+    }
+
+    pub fn into_sorted(self) -> Vec<Problem> {
+        let of_ingress = |(ingress, problems): (Name, BTreeSet<_>)| {
+            problems.into_iter().map(move |(reason, message)| Problem {
+                ingress: ingress.clone(),
+                reason,
+                message,
+            })
+        };
+        self.0.into_iter().flat_map(of_ingress).collect()
+    }
+}
+
+/// Says which version has a feature that this cloud lacks.
+pub(super) fn require(
+    capabilities: &Capabilities,
+    feature: Feature,
+    subject: &str,
+) -> Result<(), String> {
+    if capabilities.has(feature) {
+        return Ok(());
+    }
+    let (since, release) = feature.since();
+    Err(format!(
+        "{subject} needs Octavia API {since} (OpenStack {release}), and this cloud has {}",
+        capabilities.version
+    ))
+}
+
+/// A user's text, escaped and cut to fit a message.
+pub(super) fn quote(text: &str) -> String {
+    match text.split_at_checked(text.floor_char_boundary(MAX_QUOTED)) {
+        Some((head, rest)) if !rest.is_empty() => format!("{head:?}..."),
+        _ => format!("{text:?}"),
+    }
+}
