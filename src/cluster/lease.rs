@@ -99,7 +99,10 @@ async fn campaign<T>(
 ) -> Option<T> {
     let renewed = Sender::new(acquire(&mut claim).await);
     tracing::info!("Leading");
-    let time_left = || RENEW_DEADLINE.checked_sub(renewed.borrow().elapsed());
+    let time_left = || {
+        let left = RENEW_DEADLINE.saturating_sub(renewed.borrow().elapsed());
+        (!left.is_zero()).then_some(left)
+    };
     let mut work = pin!(work);
     // A process that was paused wakes with its timers still to fire, so ask the clock itself.
     let guarded = poll_fn(|context| match time_left() {
@@ -109,17 +112,15 @@ async fn campaign<T>(
     let renewing = async {
         let mut pause = RENEW_EVERY;
         loop {
-            let attempt = async {
-                sleep(pause).await;
-                (Instant::now(), claim().await)
-            };
-            match timeout(time_left()?, attempt).await.ok()? {
-                (began, Ok(Claim::Ours)) => {
+            sleep(pause.min(time_left()?)).await;
+            let began = Instant::now();
+            match timeout(time_left()?, claim()).await.ok()? {
+                Ok(Claim::Ours) => {
                     renewed.send_replace(began);
                     pause = RENEW_EVERY;
                 }
-                (_, Ok(Claim::HeldBy(_))) => return None,
-                (_, Err(error)) => {
+                Ok(Claim::HeldBy(_)) => return None,
+                Err(error) => {
                     tracing::warn!(%error, "Cannot renew the Lease");
                     pause = ASK_EVERY;
                 }
