@@ -4,6 +4,7 @@
 //! a while, and one that outlives its term is dead. Only the four cluster-wide watches have short
 //! terms. The others may be hundreds, and reconnect when one of the four finds its connection dead.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -182,7 +183,8 @@ struct Trouble<'a> {
     path: &'a str,
     role: Role<'a>,
     delays: backon::ExponentialBackoff,
-    told: Option<String>,
+    /// The statuses warned of so far. `None` stands for no answer.
+    told: BTreeSet<Option<u16>>,
     has_listed: bool,
     denied_since: Option<Instant>,
 }
@@ -193,7 +195,7 @@ impl<'a> Trouble<'a> {
             path,
             role,
             delays: Self::delays(),
-            told: None,
+            told: BTreeSet::new(),
             has_listed: false,
             denied_since: None,
         }
@@ -215,7 +217,7 @@ impl<'a> Trouble<'a> {
 
     fn over(&mut self) {
         self.delays = Self::delays();
-        if self.told.take().is_some() {
+        if !std::mem::take(&mut self.told).is_empty() {
             tracing::info!(path = self.path, "The watch works again");
         }
     }
@@ -228,15 +230,13 @@ impl<'a> Trouble<'a> {
 
     /// Returns how long to wait.
     fn note(&mut self, error: &Error) -> Duration {
-        let text = error.to_string();
         let expired = error.status() == Some(410);
         // An outage is told by the cluster-wide watches.
         let echo = matches!(self.role, Role::HeedsAlarm(_)) && error.denial().is_none();
-        if expired || echo || self.told.as_ref() == Some(&text) {
+        if expired || echo || !self.told.insert(error.status()) {
             tracing::debug!(%error, "Listing again");
         } else {
             tracing::warn!(%error, "Cannot watch; keeping the last state and retrying");
-            self.told = Some(text);
         }
         self.delays.next().unwrap_or(SLOWEST_RETRY)
     }
