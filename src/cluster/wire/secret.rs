@@ -13,8 +13,10 @@ use crate::certificate::Certificate;
 pub type Pair = Result<Arc<Certificate>, String>;
 
 pub fn pair(secret: &Object) -> Pair {
-    entry(secret, "tls.crt").and(entry(secret, "tls.key"))?;
-    Err("reading PEM is not supported yet".to_owned())
+    let (chain, key) = (entry(secret, "tls.crt")?, entry(secret, "tls.key")?);
+    Certificate::from_pem(&chain, &key)
+        .map(Arc::new)
+        .map_err(|error| error.to_string())
 }
 
 fn entry(secret: &Object, key: &str) -> Result<Vec<u8>, String> {
