@@ -22,6 +22,8 @@ mod redact;
 mod refusal;
 mod request;
 mod resolver;
+#[cfg(test)]
+mod tests;
 mod throttle;
 mod transport;
 

@@ -2,6 +2,8 @@
 
 mod body;
 mod read;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod wire;
 mod write;
