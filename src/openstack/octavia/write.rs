@@ -10,7 +10,7 @@ use super::Collection::{
 };
 use super::body::{self, Body, Dialect};
 use super::wire::{Common, Created, Link};
-use crate::balancer::{Id, PolicyConfig, Step};
+use crate::balancer::{Id, LoadBalancer, PolicyConfig, Step};
 use crate::openstack::request::Request;
 use crate::openstack::{Cloud, Error, Outcome, Service, unless_gone};
 
@@ -55,19 +55,17 @@ impl Cloud {
         let Some((request, collection)) = request(step, &Dialect { version, barbican }) else {
             return Ok(Outcome::Done);
         };
-        match (&request.method, collection) {
-            (&Method::POST, LoadBalancers) => {
-                let answer = self.send(&request).await?;
-                let tree = answer.field::<Created>(collection.key())?.into_tree();
-                let tree =
-                    tree.ok_or_else(|| answer.unusable("the new load balancer is DELETED"))?;
-                Ok(Outcome::LoadBalancer(Box::new(tree)))
-            }
-            (&Method::POST, _) => {
+        if let Step::CreateLoadBalancer { tree, .. } = step {
+            return Ok(Outcome::LoadBalancer(
+                self.create(&request, tree).await?.into(),
+            ));
+        }
+        match request.method {
+            Method::POST => {
                 let Link { id } = self.fetch(&request, collection.key()).await?;
                 Ok(Outcome::Created(id))
             }
-            (&Method::DELETE, _) => match self.delete(&request).await {
+            Method::DELETE => match self.delete(&request).await {
                 // Pike keeps a deleted load balancer, and refuses to delete it again.
                 Err(error) if !error.cloud_words().starts_with("Invalid state DELETED") => {
                     Err(error)
@@ -76,6 +74,21 @@ impl Cloud {
             },
             _ => self.send(&request).await.map(|_| Outcome::Done),
         }
+    }
+
+    async fn create(&self, request: &Request, asked: &LoadBalancer) -> Result<LoadBalancer, Error> {
+        let answer = self.send(request).await?;
+        let created = answer.field::<Created>(LoadBalancers.key())?.into_tree();
+        let created = created.ok_or_else(|| answer.unusable("the new load balancer is DELETED"))?;
+        let monitors =
+            |tree: &LoadBalancer| tree.pools.iter().flat_map(|pool| &pool.monitor).count();
+        if monitors(&created) == monitors(asked) {
+            return Ok(created);
+        }
+        // Pike leaves the monitors out of its answer. Should this read fail, its own error
+        // would tell the caller that nothing was created.
+        let read = self.tree(created.head).await;
+        read.map_err(|error| answer.unusable(format!("it lacks the monitors, and {error}")))
     }
 }
 
