@@ -1,4 +1,6 @@
 //! A Kubernetes Ingress controller for OpenStack Octavia.
+
+pub mod assign;
 pub mod balancer;
 pub mod certificate;
 pub mod cli;
@@ -8,6 +10,7 @@ pub mod metrics;
 pub mod model;
 pub mod openstack;
 pub mod plan;
+pub mod reconcile;
 pub mod server;
 pub mod spelling;
 pub mod translate;

@@ -1,9 +1,11 @@
 //! The cluster's security group, and the Neutron objects around it.
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use itertools::Itertools;
 
 use super::Id;
 
@@ -64,4 +66,27 @@ pub enum FirewallStep {
         groups: BTreeSet<Id>,
         revision: Option<u64>,
     },
+}
+
+impl fmt::Display for FirewallStep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::CreateGroup { name, .. } => write!(f, "create security group {name}"),
+            Self::DeleteGroup { id } => write!(f, "delete security group {id}"),
+            Self::Open { openings, .. } => {
+                let ports = openings
+                    .iter()
+                    .map(|Opening { port, from }| format!("{port} to {from}"));
+                write!(f, "open the members' port {}", ports.format(", "))
+            }
+            Self::DeleteRule { id } => write!(f, "delete the unused security group rule {id}"),
+            Self::SetGroups { port, groups, .. } => {
+                write!(
+                    f,
+                    "set the security groups of port {port} to [{}]",
+                    groups.iter().format(", ")
+                )
+            }
+        }
+    }
 }

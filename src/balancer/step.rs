@@ -167,6 +167,39 @@ pub enum Step {
 }
 
 impl Step {
+    /// Whether it is a write to Octavia, which leaves a load balancer pending.
+    pub fn locks(&self) -> bool {
+        !self.is_for_neutron() && !self.is_for_barbican()
+    }
+
+    pub fn is_for_neutron(&self) -> bool {
+        matches!(
+            self,
+            Self::AllocateFloatingIp { .. }
+                | Self::AttachFloatingIp { .. }
+                | Self::DetachFloatingIp { .. }
+                | Self::MarkFloatingIp { .. }
+                | Self::ReleaseFloatingIp { .. }
+        )
+    }
+
+    pub fn is_for_barbican(&self) -> bool {
+        matches!(self, Self::StoreSecret { .. } | Self::DeleteSecret { .. })
+    }
+
+    /// Whether sending it twice would leave two objects.
+    pub fn would_double(&self) -> bool {
+        matches!(
+            self,
+            Self::CreateLoadBalancer { .. }
+                | Self::CreatePool { .. }
+                | Self::CreatePolicy { .. }
+                | Self::CreateRule { .. }
+                | Self::AllocateFloatingIp { .. }
+                | Self::StoreSecret { .. }
+        )
+    }
+
     /// The same step, with the id that the cloud gave to what it created.
     pub fn created_as(mut self, real: Id) -> Self {
         if let Self::CreateListener { id, .. }

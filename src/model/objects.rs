@@ -96,6 +96,15 @@ pub struct Ingress {
     pub unreadable: Option<String>,
 }
 
+impl Ingress {
+    /// Whether it has our finalizer.
+    pub fn is_held(&self) -> bool {
+        self.finalizers
+            .iter()
+            .any(|finalizer| finalizer == FINALIZER)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct HostRule {
     /// `None` for any host.

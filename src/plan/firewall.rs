@@ -14,8 +14,10 @@ const RULES_PER_REQUEST: usize = 200;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Needs {
     pub openings: BTreeSet<Opening>,
-    /// The machines that members are on, or are about to be.
+    /// The machines that members are to be on.
     pub machines: BTreeSet<IpAddr>,
+    /// The addresses of the members that pools have now. Their ports keep what access they have.
+    pub members: BTreeSet<IpAddr>,
     /// The networks that the load balancers reach them on.
     pub networks: BTreeSet<Id>,
     /// Groups of the Go controller that ours replaces.
@@ -90,8 +92,15 @@ pub fn plan(
     let members = member_ports(needs, ports);
     for port in ports.iter().filter(|port| port.secured) {
         let mut groups: BTreeSet<_> = port.groups.difference(&doomed).cloned().collect();
+        let in_use = port
+            .addresses
+            .iter()
+            .any(|address| needs.members.contains(address));
+        let had_access = |ours| port.groups.contains(ours) || !port.groups.is_disjoint(&doomed);
         match kept {
-            Some(group) if members.contains(&port.id) => groups.insert(group.id.clone()),
+            Some(group) if members.contains(&port.id) || (in_use && had_access(&group.id)) => {
+                groups.insert(group.id.clone())
+            }
             Some(group) if needs.complete => groups.remove(&group.id),
             _ => false,
         };

@@ -1,0 +1,56 @@
+//! Whether an Ingress is of our class.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::model::{CONTROLLER, Ingress, IngressClass};
+
+pub(super) struct Selection<'a> {
+    /// The class that the Ingress names. The old annotation wins over the field.
+    pub asked: Option<&'a str>,
+    pub class: Option<&'a Arc<IngressClass>>,
+    pub verdict: Verdict,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Verdict {
+    /// It names `ingress.class`.
+    Named,
+    /// Its IngressClass names our controller, and so any other instance of it too.
+    ByController,
+    /// Its IngressClass does not exist, and may have been ours.
+    Unknown,
+    Other,
+}
+
+pub(super) fn select<'a>(
+    ingress: &'a Ingress,
+    classes: &'a BTreeMap<String, Arc<IngressClass>>,
+    our_class: &str,
+) -> Selection<'a> {
+    let asked = ingress
+        .class_annotation
+        .as_deref()
+        .or(ingress.class_name.as_deref());
+    let class = match asked {
+        Some(name) => classes.get(name),
+        // Of several defaults, the API server takes the newest.
+        None => classes
+            .values()
+            .rev()
+            .filter(|class| class.is_default)
+            .max_by_key(|class| class.created),
+    };
+    let verdict = match class {
+        Some(class) if class.controller != CONTROLLER => Verdict::Other,
+        _ if asked == Some(our_class) => Verdict::Named,
+        Some(_) => Verdict::ByController,
+        None if ingress.class_annotation.is_some() => Verdict::Other,
+        None => Verdict::Unknown,
+    };
+    Selection {
+        asked,
+        class,
+        verdict,
+    }
+}

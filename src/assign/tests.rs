@@ -1,0 +1,312 @@
+use jiff::SignedDuration;
+
+use super::*;
+use crate::model::{CONTROLLER, FINALIZER, HostRule, PREFIX};
+
+const NOW: Timestamp = Timestamp::UNIX_EPOCH;
+
+/// A cluster whose Ingresses get their records as the workers would write them.
+struct World {
+    identity: Identity,
+    snapshot: Snapshot,
+    now: Timestamp,
+}
+
+impl World {
+    fn new() -> Self {
+        let identity = Identity::new("prod", "id", "openstack");
+        Self {
+            identity,
+            snapshot: Snapshot::default(),
+            now: NOW,
+        }
+    }
+
+    fn ingress(&mut self, name: &str) -> &mut Ingress {
+        let name = Name::new("shop", name);
+        let fresh = || Ingress {
+            name: name.clone(),
+            class_name: Some("openstack".into()),
+            ..Ingress::default()
+        };
+        Arc::make_mut(
+            self.snapshot
+                .ingresses
+                .entry(name.clone())
+                .or_insert_with(|| fresh().into()),
+        )
+    }
+
+    fn class(&mut self, name: &str, controller: &str) -> &mut IngressClass {
+        let class = IngressClass {
+            name: name.into(),
+            controller: controller.into(),
+            ..IngressClass::default()
+        };
+        Arc::make_mut(
+            self.snapshot
+                .classes
+                .entry(name.into())
+                .insert_entry(class.into())
+                .into_mut(),
+        )
+    }
+
+    fn join(&mut self, name: &str, group: &str) {
+        self.ingress(name)
+            .annotations
+            .insert(format!("{PREFIX}group"), group.into());
+    }
+
+    fn serve_all(&mut self) {
+        let retire_at = self.now + SignedDuration::from_mins(10);
+        for assignment in assign(&self.identity, &self.snapshot, self.now).into_values() {
+            for claim in assignment.staying() {
+                let id = Id::from(assignment.owner.to_string());
+                let record = claim
+                    .record
+                    .clone()
+                    .served(&assignment.owner, &id, Some(retire_at));
+                let ingress = self.ingress(&claim.ingress().name.name);
+                ingress.state = record.encode();
+                ingress.finalizers = vec![FINALIZER.into()];
+                ingress.addresses = vec!["192.0.2.1".into()];
+            }
+        }
+    }
+
+    /// Each load balancer with its Ingresses, sorted.
+    fn summary(&self) -> Vec<String> {
+        let lines = assign(&self.identity, &self.snapshot, self.now)
+            .into_values()
+            .flat_map(|a| {
+                let served = a.served.iter().map(|c| {
+                    (
+                        c,
+                        if c.participant.leaving {
+                            "leaving"
+                        } else {
+                            "staying"
+                        },
+                    )
+                });
+                let others = a
+                    .departed
+                    .iter()
+                    .map(|c| (c, "departed"))
+                    .chain(a.frozen.iter().map(|(c, _)| (c, "frozen")));
+                let line = |(claim, role): (&Claim, _)| {
+                    format!("{}: {} {role}", a.owner, claim.ingress().name.name)
+                };
+                served.chain(others).map(line).collect::<Vec<_>>()
+            });
+        itertools::sorted(lines).collect()
+    }
+
+    fn needs(&self, name: &str) -> bool {
+        is_needed(
+            &self.identity,
+            &self.snapshot,
+            &alone(&Name::new("shop", name)).key(),
+            self.now,
+        )
+    }
+}
+
+fn serving_web() -> World {
+    let mut world = World::new();
+    world.class("openstack", CONTROLLER);
+    world.ingress("web");
+    world.serve_all();
+    world
+}
+
+#[test]
+fn an_ingress_is_ours_by_annotation_field_controller_or_default_class() {
+    let cases = [
+        (Some("openstack"), None, true),
+        (None, Some("openstack"), true),
+        (None, Some("public"), true),
+        (None, None, true),
+        (Some("nginx"), Some("openstack"), false),
+        (Some("traefik"), None, false),
+        (None, Some("nginx"), false),
+        (None, Some("missing"), false),
+    ];
+    for (annotation, field, ours) in cases {
+        let mut world = World::new();
+        world.class("public", CONTROLLER).is_default = true;
+        world.class("nginx", "k8s.io/ingress-nginx");
+        let ingress = world.ingress("web");
+        (ingress.class_annotation, ingress.class_name) =
+            (annotation.map(Into::into), field.map(Into::into));
+        assert_eq!(
+            world.summary().len(),
+            usize::from(ours),
+            "{annotation:?} {field:?}"
+        );
+    }
+}
+
+#[test]
+fn a_class_of_our_name_with_another_controller_is_not_ours() {
+    let mut world = World::new();
+    world.class("openstack", "example.com/other");
+    world.ingress("web");
+    assert!(world.summary().is_empty());
+}
+
+#[test]
+fn a_deletion_or_an_edit_to_another_class_takes_the_load_balancer_away() {
+    let edits: [fn(&mut Ingress); 4] = [
+        |ingress| ingress.deleting = true,
+        |ingress| ingress.class_name = Some("missing".into()),
+        |ingress| ingress.class_annotation = Some("nginx".into()),
+        |ingress| (ingress.deleting, ingress.state) = (true, None),
+    ];
+    for edit in edits {
+        let mut world = serving_web();
+        edit(world.ingress("web"));
+        assert_eq!(world.summary(), ["Ingress shop/web: web departed"]);
+        assert!(!world.needs("web"));
+    }
+}
+
+#[test]
+fn nothing_else_takes_the_load_balancer_away() {
+    let changes: [fn(&mut World); 4] = [
+        |world| world.snapshot.classes.clear(),
+        |world| _ = world.class("openstack", "example.com/other"),
+        |world| world.identity = Identity::new("prod", "id", "renamed"),
+        |world| world.ingress("web").unreadable = Some("no such field".into()),
+    ];
+    for change in changes {
+        let mut world = serving_web();
+        change(&mut world);
+        assert_eq!(world.summary(), ["Ingress shop/web: web frozen"]);
+        assert!(world.needs("web"));
+        world.ingress("web").deleting = true;
+        assert_eq!(world.summary(), ["Ingress shop/web: web departed"]);
+    }
+}
+
+#[test]
+fn naming_the_new_class_thaws_an_ingress() {
+    let mut world = serving_web();
+    world.identity = Identity::new("prod", "id", "renamed");
+    world.ingress("web").class_name = Some("renamed".into());
+    assert_eq!(world.summary(), ["Ingress shop/web: web staying"]);
+}
+
+#[test]
+fn an_ingress_without_record_or_class_keeps_its_load_balancer_from_collection() {
+    let mut world = World::new();
+    world.ingress("web").class_name = Some("vanished".into());
+    assert!(world.summary().is_empty() && world.needs("web") && !world.needs("other"));
+}
+
+#[test]
+fn another_instance_keeps_the_ingresses_that_it_serves() {
+    let mut world = serving_web();
+    world.identity = Identity::new("other", "id", "other");
+    assert!(world.summary().is_empty());
+    world.ingress("web").deleting = true;
+    assert!(world.summary().is_empty());
+}
+
+#[test]
+fn an_ingress_that_moves_stays_on_its_old_load_balancer_until_it_retires() {
+    let mut world = serving_web();
+    world.join("web", "all");
+    let moving = [
+        "Ingress group shop/all: web staying",
+        "Ingress shop/web: web leaving",
+    ];
+    world.now += SignedDuration::from_hours(1);
+    assert_eq!(
+        world.summary(),
+        moving,
+        "the clock starts only when the new one serves"
+    );
+
+    world.serve_all();
+    world.now += SignedDuration::from_mins(9);
+    assert_eq!(world.summary(), moving);
+    world.now += SignedDuration::from_mins(1);
+    assert_eq!(
+        world.summary(),
+        [moving[0], "Ingress shop/web: web departed"]
+    );
+
+    world.ingress("web").annotations.clear();
+    assert_eq!(
+        world.summary(),
+        [
+            "Ingress group shop/all: web leaving",
+            "Ingress shop/web: web staying"
+        ]
+    );
+}
+
+#[test]
+fn a_group_name_that_cannot_be_read_moves_nobody() {
+    let mut world = World::new();
+    world.join("web", "all");
+    world.serve_all();
+    world.join("web", "not a name!");
+    assert_eq!(world.summary(), ["Ingress group shop/all: web staying"]);
+}
+
+#[test]
+fn a_solver_joins_the_load_balancer_of_its_host() {
+    let rule = |host: &str| {
+        vec![HostRule {
+            host: Some(host.into()),
+            paths: Vec::new(),
+        }]
+    };
+    for served in ["a.example.com", "*.example.com"] {
+        let mut world = World::new();
+        world.ingress("web").rules = rule(served);
+        for (name, host) in [("solver", "a.example.com"), ("stray", "example.org")] {
+            let solver = world.ingress(name);
+            (solver.acme_solver, solver.rules) = (true, rule(host));
+        }
+        let expected = [
+            "Ingress shop/stray: stray staying",
+            "Ingress shop/web: solver staying",
+            "Ingress shop/web: web staying",
+        ];
+        assert_eq!(world.summary(), expected);
+    }
+}
+
+#[test]
+fn a_forged_record_reaches_no_other_namespace() {
+    let mut world = serving_web();
+    let mut record = Record::of(world.ingress("web")).unwrap();
+    record
+        .placements
+        .push(Placement::new(alone(&Name::new("bank", "vault"))));
+    world.ingress("web").state = record.encode();
+    assert_eq!(world.summary(), ["Ingress shop/web: web staying"]);
+}
+
+#[test]
+fn a_stored_record_reads_and_writes_the_same() {
+    let stored = concat!(
+        r#"{"cluster":"prod","class":"openstack","asked":"public","ingress-class":"public","address":"192.0.2.1","#,
+        r#""placements":[{"owner":{"class-group":{"name":"all"}},"load-balancer":"1"},"#,
+        r#"{"owner":{"group":{"namespace":"shop","name":"g"}}},"#,
+        r#"{"owner":{"ingress":{"namespace":"shop","name":"web"}},"load-balancer":"2","until":"2027-01-02T03:04:05Z"}]}"#
+    );
+    let mut world = World::new();
+    world.ingress("web").state = Some(stored.into());
+    assert_eq!(
+        Record::of(world.ingress("web"))
+            .unwrap()
+            .encode()
+            .as_deref(),
+        Some(stored)
+    );
+}

@@ -1,0 +1,55 @@
+//! What the health monitors say of one load balancer's members.
+
+use std::collections::BTreeMap;
+
+use super::Survey;
+use super::story::Complaint;
+use crate::balancer::{Id, Observed, PoolHealth};
+use crate::openstack::Cloud;
+use crate::translate::Translation;
+
+/// How many members are down, for the pools that have any such.
+#[derive(Default)]
+pub(super) struct Report(BTreeMap<Id, usize>);
+
+impl Report {
+    /// Costs a call only for a pool that is partly down.
+    pub async fn update(&mut self, cloud: &Cloud, survey: &Survey, observed: &Observed) {
+        let Some(health) = &survey.health else { return };
+        self.0.clear();
+        for pool in observed.pools() {
+            let down = match health.get(&pool.id) {
+                Some(PoolHealth::Down) => pool.members.len(),
+                // At least one is down, even if the list of them cannot be had.
+                Some(PoolHealth::Degraded) => cloud
+                    .members_down(&pool.id)
+                    .await
+                    .map_or(1, |down| down.len()),
+                Some(PoolHealth::Up) | None => continue,
+            };
+            self.0.insert(pool.id.clone(), down);
+        }
+    }
+
+    pub fn members_down(&self) -> usize {
+        self.0.values().sum()
+    }
+
+    pub fn complaints(&self, translation: &Translation, observed: &Observed) -> Vec<Complaint> {
+        let dead = observed.pools().iter().filter(|pool| {
+            !pool.members.is_empty() && self.0.get(&pool.id) == Some(&pool.members.len())
+        });
+        let complaints = dead.filter_map(|pool| {
+            let label = &translation.desired.backends.get(&pool.name)?.label;
+            Some(Complaint {
+                ingress: translation.backend_users.get(&pool.name).cloned(),
+                reason: "MembersDown",
+                message: format!(
+                    "all members for {label} fail their health check, so its routes answer 503: \
+                     check its pods, and that security groups let the load balancer in"
+                ),
+            })
+        });
+        complaints.collect()
+    }
+}
