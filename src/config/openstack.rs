@@ -51,7 +51,7 @@ pub enum Credentials {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Scope {
-    /// The user's default project, or the one that the token already has.
+    /// The user's default project, if there is one.
     Default,
     Project(Named),
     Trust(String),

@@ -82,7 +82,10 @@ impl Refusal {
     pub(super) fn fix(&self, service: Service) -> Option<&'static str> {
         let unauthorized = self.status == StatusCode::UNAUTHORIZED;
         Some(match (self.kind(), service) {
-            (Kind::Forbidden | Kind::NotFound, Service::Identity) => {
+            (Kind::NotFound, Service::Identity) => {
+                "Check openstack.auth-url, and that the token, trust or application credential still exists"
+            }
+            (Kind::Forbidden, Service::Identity) => {
                 "Check the credentials, their domain, and that the user has a role in the project"
             }
             (Kind::NoEndpoint, Service::Identity) => {
