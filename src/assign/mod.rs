@@ -216,11 +216,7 @@ fn judge(identity: &Identity, snapshot: &Snapshot, ingress: &Arc<Ingress>) -> Op
     let selection = class::select(ingress, &snapshot.classes, &identity.class);
     let selected = matches!(selection.verdict, Verdict::Named | Verdict::ByController);
     let stored = match Record::of(ingress) {
-        Some(record)
-            if record.cluster == identity.cluster_name || record.class == identity.class =>
-        {
-            Some(record)
-        }
+        Some(record) if record.is_by(&identity.cluster_name, &identity.class) => Some(record),
         // Another instance serves it, and keeps it unless the Ingress names our class.
         Some(_) if selection.verdict != Verdict::Named || ingress.deleting => return None,
         _ => None,

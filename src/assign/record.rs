@@ -70,6 +70,11 @@ impl Record {
         Some(record)
     }
 
+    /// Whether the controller with these settings wrote it. Either may have changed since.
+    pub fn is_by(&self, cluster_name: &str, class: &str) -> bool {
+        self.cluster == cluster_name || self.class == class
+    }
+
     /// The annotation's value, or `None` once nothing is left to remember.
     pub fn encode(&self) -> Option<String> {
         serde_json::to_string(self)

@@ -22,8 +22,8 @@ pub use desired::{Address, Backend, Desired, Frontend, ListenerCertificate, Rout
 pub use firewall::{FirewallStep, NetworkPort, Opening, SecurityGroup, Subnet};
 pub use mark::{Identity, Key, Mark, Origin, Owner};
 pub use observed::{
-    FloatingIp, Head, Listener, ListenerConfig, LoadBalancer, Member, Monitor, Observed, Policy,
-    PolicyConfig, Pool, PoolHealth, Status, StoredRule, StoredSecret,
+    FloatingIp, Head, Listener, ListenerConfig, LoadBalancer, Member, MemberHealth, Monitor,
+    Observed, Policy, PolicyConfig, Pool, PoolHealth, Status, StoredRule, StoredSecret,
 };
 pub use parts::{
     Action, Affinity, Algorithm, Check, Compare, Field, Id, ListenerSettings, PoolProtocol,

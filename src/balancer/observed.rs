@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
 use jiff::Timestamp;
+use serde::Serialize;
 
 use super::{
     Action, Check, Id, ListenerSettings, PoolProtocol, PoolSettings, Port, Rule, legacy, mark,
@@ -216,6 +217,15 @@ pub enum PoolHealth {
     Up,
     Degraded,
     Down,
+}
+
+/// How many of a load balancer's members pass their health check.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct MemberHealth {
+    pub up: usize,
+    pub down: usize,
+    /// Without a monitor, or not heard of yet.
+    pub unknown: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

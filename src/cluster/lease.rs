@@ -11,13 +11,14 @@ use std::time::Duration;
 
 use http::Method;
 use jiff::Timestamp;
+use k8s_openapi::List;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use tokio::sync::watch::Sender;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Cluster;
-use super::api::{Call, Resource};
+use super::api::{Call, Resource, checked};
 use super::error::{Error, found};
 
 const LEASES: Resource = Resource::new("coordination.k8s.io/v1", "leases");
@@ -52,6 +53,35 @@ impl Cluster {
         let call = Call::new(Method::PUT, lease_name);
         if let Err(error) = call.within(RESIGN_LIMIT, resigning).await {
             tracing::warn!(%error, "Cannot free the Lease; it will expire");
+        }
+    }
+
+    /// Who is renewing the Lease now. One that was left held has to be watched until it expires.
+    pub async fn leader(&self, lease_name: &str) -> Result<Option<String>, Error> {
+        let first = self.leases_named(lease_name).await?;
+        let began = Instant::now();
+        let term = Duration::from_secs(DURATION_SECONDS.unsigned_abs().into());
+        while first.iter().any(|lease| holder(lease).is_some()) && began.elapsed() < term {
+            sleep(ASK_EVERY).await;
+            let now = self.leases_named(lease_name).await?;
+            let mut renewed = now.iter().filter(|lease| !first.contains(lease));
+            if let Some(leader) = renewed.find_map(holder) {
+                return Ok(Some(leader.to_owned()));
+            }
+        }
+        Ok(None)
+    }
+
+    /// From outside the cluster there is no telling which namespace the controller is in.
+    async fn leases_named(&self, name: &str) -> Result<Vec<Lease>, Error> {
+        let (all, name) = (LEASES.everywhere(), checked(name)?);
+        let anywhere = format!("{all}?fieldSelector=metadata.name%3D{name}");
+        match self.api.get::<List<Lease>>(&anywhere).await {
+            Err(error) if error.status() == Some(403) => {
+                let own = LEASES.object(&self.own_namespace, name)?;
+                Ok(found(self.api.get(&own).await)?.into_iter().collect())
+            }
+            list => Ok(list?.items),
         }
     }
 

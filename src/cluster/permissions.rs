@@ -1,6 +1,9 @@
 //! Everything that RBAC must allow us.
 
-use super::Cluster;
+use http::Method;
+use serde_json::{Value, json};
+
+use super::{Cluster, Error};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Permission {
@@ -12,6 +15,8 @@ pub struct Permission {
     pub scope: Scope,
     /// What does not work without it.
     pub needed_for: &'static str,
+    /// An install may withhold it on purpose.
+    pub optional: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +29,7 @@ pub enum Scope {
     Lease,
 }
 
+const REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 const NETWORKING: &str = "networking.k8s.io";
 const READ: &[&str] = &["list", "watch"];
 
@@ -39,7 +45,10 @@ pub const PERMISSIONS: &[Permission] = &[
     allow("", "secrets", READ, "TLS"),
     allow("", "endpoints", READ, ENDPOINTS),
     allow("discovery.k8s.io", "endpointslices", READ, ENDPOINTS),
-    allow("", "services", &["create", "patch", "delete"], TWINS),
+    Permission {
+        optional: true,
+        ..allow("", "services", &["create", "patch", "delete"], TWINS)
+    },
     allow("", "events", &["create", "patch"], "events"),
     Permission {
         scope: Scope::Named("kube-system"),
@@ -80,6 +89,7 @@ const fn allow(
         verbs,
         scope: Scope::Everywhere,
         needed_for,
+        optional: false,
     }
 }
 
@@ -94,5 +104,37 @@ impl Cluster {
             "endpoints" => !served.endpoint_slices,
             _ => true,
         })
+    }
+
+    /// Asks the API server which of the permission's verbs it would refuse us.
+    pub async fn denied_verbs(
+        &self,
+        permission: &Permission,
+        lease_name: &str,
+    ) -> Result<Vec<&'static str>, Error> {
+        let mut denied = Vec::new();
+        for &verb in permission.verbs {
+            let (namespace, name) = match permission.scope {
+                Scope::Everywhere => ("", ""),
+                // To RBAC, a namespace lies within itself.
+                Scope::Named(name) => (name, name),
+                // A create has no name yet when it is authorised.
+                Scope::Lease if verb == "create" => (self.lease_namespace(), ""),
+                Scope::Lease => (self.lease_namespace(), lease_name),
+            };
+            let review = json!({"spec": {"resourceAttributes": {
+                "verb": verb,
+                "group": permission.group,
+                "resource": permission.resource,
+                "subresource": permission.subresource,
+                "namespace": namespace,
+                "name": name,
+            }}});
+            let answer: Value = self.api.send(Method::POST, REVIEWS, &review).await?;
+            if answer["status"]["allowed"] != true {
+                denied.push(verb);
+            }
+        }
+        Ok(denied)
     }
 }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::Service::Network;
 use super::paging::Listing;
 use super::request::Request;
-use super::{Cloud, Error};
+use super::{Cloud, Error, unless_gone};
 use crate::balancer::{FirewallStep, FloatingIp, Id, NetworkPort, Opening, SecurityGroup, Subnet};
 
 /// Keeps a URL under the 8 kB that web servers accept, even with IPv6.
@@ -39,13 +39,15 @@ impl Cloud {
         Ok(subnet)
     }
 
+    /// A cloud without routers has no such collection, and so none.
     pub async fn floating_ips(&self) -> Result<Vec<FloatingIp>, Error> {
         let listing = Listing::new(Network, &["floatingips"]).fields(&[
             "floating_ip_address",
             "description",
             "port_id",
         ]);
-        let addresses: Vec<WireFloatingIp> = self.list_own(listing).await?;
+        let addresses: Vec<WireFloatingIp> =
+            unless_gone(self.list_own(listing).await)?.unwrap_or_default();
         Ok(addresses.into_iter().map_into().collect())
     }
 

@@ -10,7 +10,8 @@ use tokio::sync::Mutex;
 use tracing::info;
 
 use crate::balancer::{
-    Desired, FirewallStep, Id, Identity, Key, Observed, Opening, Owner, Site, legacy,
+    Desired, FirewallStep, Id, Identity, Key, NetworkPort, Observed, Opening, Owner, SecurityGroup,
+    Site, legacy,
 };
 use crate::openstack::{Cloud, Error, Kind};
 use crate::plan::firewall::{self, Needs};
@@ -90,6 +91,10 @@ impl Firewall {
         self.wanted.borrow_mut().insert(key.clone(), access);
     }
 
+    pub fn wanted(&self) -> Accesses {
+        self.wanted.borrow().clone()
+    }
+
     pub fn forget(&self, key: &Key) {
         self.wanted.borrow_mut().remove(key);
     }
@@ -100,7 +105,7 @@ impl Firewall {
         if !self.enabled || applied.as_ref() == Some(&self.wanted.borrow()) {
             return Ok(());
         }
-        let wanted = self.wanted.borrow().clone();
+        let wanted = self.wanted();
         *applied = None;
         for round in 1..=ROUNDS {
             match converge(identity, cloud, &wanted).await {
@@ -123,46 +128,73 @@ impl Firewall {
     }
 }
 
-/// Returns whether the group now fits.
-async fn converge(identity: &Identity, cloud: &Cloud, wanted: &Accesses) -> Result<bool, Error> {
-    let groups = cloud.security_groups().await?;
-    let mut needs = Needs {
-        complete: wanted.values().all(Option::is_some),
-        ..Needs::default()
-    };
-    for access in wanted.values().flatten() {
-        for (subnet, port) in &access.ports {
-            let subnet = cloud.subnet(subnet).await?;
-            needs.openings.insert(Opening {
-                port: *port,
-                from: subnet.cidr,
-            });
-            needs.networks.insert(subnet.network);
+/// All that the group's steps follow from.
+pub(super) struct Situation {
+    needs: Needs,
+    pub groups: Vec<SecurityGroup>,
+    ports: Vec<NetworkPort>,
+}
+
+impl Situation {
+    pub async fn read(
+        identity: &Identity,
+        cloud: &Cloud,
+        wanted: &Accesses,
+    ) -> Result<Self, Error> {
+        let groups = cloud.security_groups().await?;
+        let mut needs = Needs {
+            complete: wanted.values().all(Option::is_some),
+            ..Needs::default()
+        };
+        for access in wanted.values().flatten() {
+            for (subnet, port) in &access.ports {
+                let subnet = cloud.subnet(subnet).await?;
+                needs.openings.insert(Opening {
+                    port: *port,
+                    from: subnet.cidr,
+                });
+                needs.networks.insert(subnet.network);
+            }
+            needs.machines.extend(&access.machines);
+            needs.members.extend(&access.members);
+            if let Some(owner) = &access.replaces {
+                let replaced = groups
+                    .iter()
+                    .filter(|group| legacy::is_security_group(identity, owner, group));
+                needs
+                    .replaced
+                    .extend(replaced.map(|group| group.id.clone()));
+            }
         }
-        needs.machines.extend(&access.machines);
-        needs.members.extend(&access.members);
-        if let Some(owner) = &access.replaces {
-            let replaced = groups
-                .iter()
-                .filter(|group| legacy::is_security_group(identity, owner, group));
-            needs
-                .replaced
-                .extend(replaced.map(|group| group.id.clone()));
-        }
+
+        let attached = firewall::ours(identity, &groups)
+            .into_iter()
+            .map(|group| &group.id)
+            .chain(&needs.replaced);
+        let (by_address, by_group) = tokio::try_join!(
+            cloud.ports_with_addresses(&needs.machines),
+            try_join_all(attached.map(|group| cloud.ports_in_group(group)))
+        )?;
+        let ports = by_address.into_iter().chain(by_group.into_iter().flatten());
+        let ports: Vec<_> = ports.unique_by(|port| port.id.clone()).collect();
+
+        Ok(Self {
+            needs,
+            groups,
+            ports,
+        })
     }
 
-    let attached = firewall::ours(identity, &groups)
-        .into_iter()
-        .map(|group| &group.id)
-        .chain(&needs.replaced);
-    let (by_address, by_group) = tokio::try_join!(
-        cloud.ports_with_addresses(&needs.machines),
-        try_join_all(attached.map(|group| cloud.ports_in_group(group)))
-    )?;
-    let ports = by_address.into_iter().chain(by_group.into_iter().flatten());
-    let ports: Vec<_> = ports.unique_by(|port| port.id.clone()).collect();
+    pub fn steps(&self, identity: &Identity) -> Vec<FirewallStep> {
+        firewall::plan(identity, &self.needs, &self.groups, &self.ports)
+    }
+}
 
-    let steps = firewall::plan(identity, &needs, &groups, &ports);
+/// Returns whether the group now fits.
+async fn converge(identity: &Identity, cloud: &Cloud, wanted: &Accesses) -> Result<bool, Error> {
+    let steps = Situation::read(identity, cloud, wanted)
+        .await?
+        .steps(identity);
     for step in &steps {
         info!("{step}");
         cloud.execute_firewall(step).await?;

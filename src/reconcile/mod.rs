@@ -14,6 +14,7 @@ mod dispatch;
 mod error;
 mod execute;
 mod firewall;
+mod foresight;
 mod gauges;
 mod health;
 mod ledger;
@@ -29,6 +30,7 @@ use std::time::Duration;
 
 pub use decide::{Decision, Inspection};
 pub use error::Error;
+pub use foresight::firewall_removal;
 pub use survey::Survey;
 pub use wish::{Wish, interest, wishes};
 

@@ -12,7 +12,7 @@ use super::Reconciler;
 use crate::balancer::{
     Feature, FloatingIp, Head, Id, Identity, Key, Mark, PoolHealth, StoredSecret,
 };
-use crate::openstack::{self, Cloud, Kind};
+use crate::openstack::{self, Cloud};
 
 /// Every so many resyncs, load balancers are read in full whether or not they seem to have changed.
 const RESYNCS_PER_FULL_READ: u64 = 60;
@@ -34,9 +34,20 @@ pub struct Survey {
 }
 
 impl Survey {
-    /// Reads every part, however costly.
-    pub async fn take(identity: &Identity, cloud: &Cloud) -> Self {
-        Self::of_round(identity, cloud, 0).await
+    /// For a command, which needs no health and must not take a failed list for an empty one.
+    pub async fn take(identity: &Identity, cloud: &Cloud) -> Result<Self, openstack::Error> {
+        let started = Instant::now();
+        let secrets = async { Ok(our_secrets(identity, cloud).await) };
+        let (heads, floating_ips, secrets) =
+            tokio::try_join!(cloud.load_balancers(), cloud.floating_ips(), secrets)?;
+        Ok(Self {
+            started,
+            round: 0,
+            heads: Some(by_key(heads)),
+            floating_ips: Some(floating_ips),
+            secrets,
+            health: None,
+        })
     }
 
     async fn of_round(identity: &Identity, cloud: &Cloud, round: u64) -> Self {
@@ -49,14 +60,9 @@ impl Survey {
             let (heads, health) = tokio::try_join!(cloud.load_balancers(), cloud.pool_health())?;
             Ok((Some(by_key(heads)), Some(health)))
         };
-        let pattern = identity.secret_pattern(None);
         let (octavia, floating_ips, secrets) =
-            tokio::join!(octavia, cloud.floating_ips(), cloud.secrets(&pattern));
+            tokio::join!(octavia, cloud.floating_ips(), our_secrets(identity, cloud));
         let (heads, health) = noted(octavia).unwrap_or_default();
-        // Only TLS Ingresses need Barbican, and they report it themselves.
-        let secrets = secrets
-            .inspect_err(|error| debug!(%error, "cannot list secrets"))
-            .ok();
         Self {
             started,
             round,
@@ -123,6 +129,14 @@ pub(super) async fn run(reconciler: &Reconciler, publisher: watch::Sender<Option
     }
 }
 
+/// Only TLS Ingresses need Barbican, and they report its failures themselves.
+async fn our_secrets(identity: &Identity, cloud: &Cloud) -> Option<Vec<StoredSecret>> {
+    let secrets = cloud.secrets(&identity.secret_pattern(None)).await;
+    secrets
+        .inspect_err(|error| debug!(%error, "cannot list secrets"))
+        .ok()
+}
+
 fn by_key(heads: Vec<Head>) -> BTreeMap<Key, Vec<Head>> {
     let marked = heads
         .into_iter()
@@ -131,11 +145,6 @@ fn by_key(heads: Vec<Head>) -> BTreeMap<Key, Vec<Head>> {
 }
 
 fn noted<T>(read: Result<T, openstack::Error>) -> Option<T> {
-    match read {
-        // A cloud without routers has no floating IPs.
-        Err(error) if error.kind() == Kind::NotFound => None,
-        read => read
-            .inspect_err(|error| warn!(%error, "the resync cannot read the cloud"))
-            .ok(),
-    }
+    read.inspect_err(|error| warn!(%error, "the resync cannot read the cloud"))
+        .ok()
 }

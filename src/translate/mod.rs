@@ -38,6 +38,7 @@ use self::limits::Room;
 pub use self::limits::{MAX_CERTIFICATES, MAX_HOSTS, MAX_MEMBERS, MAX_ROUTES};
 use self::live::Live;
 use self::members::Way;
+pub use self::nodes::objection;
 use self::plain::PlainPort;
 use self::problem::Problems;
 pub use self::problem::{Problem, Reason};

@@ -70,7 +70,8 @@ impl Outage {
     }
 }
 
-fn objection(node: &Node) -> Option<&'static str> {
+/// Why the node cannot be a member.
+pub fn objection(node: &Node) -> Option<&'static str> {
     let objections = [
         (
             !node.selected,

@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use itertools::Itertools;
 use serde::Deserialize;
 use tokio::time::Instant;
 
 use super::Collection::{LoadBalancers, Members, Pools};
 use super::wire::{self, Link};
-use crate::balancer::{Head, Id, PoolHealth, Version};
+use crate::balancer::{Head, Id, MemberHealth, PoolHealth, Version};
 use crate::openstack::paging::Listing;
 use crate::openstack::request::Request;
-use crate::openstack::{Cloud, Error, Service};
+use crate::openstack::{Cloud, Error, Service, unless_gone};
 
 /// How soon an upgrade of the cloud is noticed.
 const VERSION_LIFETIME: Duration = Duration::from_secs(3600);
@@ -80,6 +81,41 @@ impl Cloud {
             .iter()
             .filter(|it| it.common.operating_status.as_deref() == Some("ERROR"));
         Ok(down.map(|member| member.normalise().address).collect())
+    }
+
+    /// Over all pools that the load balancer's routes use. `None` if it is gone.
+    pub async fn member_health(&self, id: &Id) -> Result<Option<MemberHealth>, Error> {
+        /// Any level of the status tree.
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Node {
+            id: Id,
+            operating_status: String,
+            #[serde(alias = "listeners", alias = "pools", alias = "members")]
+            children: Vec<Node>,
+        }
+        #[derive(Deserialize)]
+        struct Tree {
+            loadbalancer: Node,
+        }
+
+        let path = [LoadBalancers.path_of(id), vec!["status"]].concat();
+        let request = Request::get(Service::LoadBalancer, &path);
+        let tree: Option<Tree> = unless_gone(self.fetch(&request, "statuses").await)?;
+        Ok(tree.map(|tree| {
+            let listeners = tree.loadbalancer.children.iter();
+            let pools = listeners.flat_map(|listener| &listener.children);
+            let members = pools.flat_map(|pool| &pool.children);
+            let mut health = MemberHealth::default();
+            for member in members.unique_by(|member| &member.id) {
+                match member.operating_status.as_str() {
+                    "ONLINE" => health.up += 1,
+                    "ERROR" => health.down += 1,
+                    _ => health.unknown += 1,
+                }
+            }
+            health
+        }))
     }
 
     async fn heads(&self, listing: Listing) -> Result<Vec<Head>, Error> {
