@@ -1,49 +1,57 @@
 //! The command line: arguments, subcommands and wiring.
 
 pub mod args;
+mod check;
+mod cleanup;
 mod controller;
+mod error;
 mod logging;
+mod output;
+mod plan;
+mod release;
+mod setup;
+mod status;
 
-use std::io;
 use std::process::ExitCode;
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::{cluster, config, openstack, server};
+use crate::server;
 use args::{Args, Command};
+use error::Error;
 
-/// Why a command could not do its job.
-#[derive(Debug, thiserror::Error)]
-enum Error {
-    #[error(transparent)]
-    Config(#[from] config::Error),
-    #[error(transparent)]
-    Tls(#[from] openstack::SetupError),
-    #[error(transparent)]
-    Cluster(#[from] cluster::Error),
-    #[error(transparent)]
-    Serve(#[from] server::Error),
-    #[error("cannot listen for signals: {0}")]
-    Signals(io::Error),
+/// Exits with 1 if `check` finds a failure or `plan` a step, and with 2 on any error.
+pub async fn main(args: Args) -> ExitCode {
+    match run(&args).await {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::from(1),
+        Err(error) => {
+            tracing::error!("{error}");
+            ExitCode::from(2)
+        }
+    }
 }
 
-pub async fn main(args: Args) -> ExitCode {
-    let events = logging::init(&args);
-    let outcome = async {
-        match &args.command {
-            None => controller::run(&args.config_path(), events, &shutdown()?).await?,
-            Some(Command::DefaultBackend { listen }) => {
-                server::serve_default_backend(*listen, shutdown()?).await?
-            }
-            Some(_) => return Ok(ExitCode::from(2)),
+/// Returns whether all is in order.
+async fn run(args: &Args) -> Result<bool, Error> {
+    let events = logging::init(args);
+    let config = &args.config_path();
+    match &args.command {
+        Some(Command::Check) => return check::run(config).await,
+        Some(Command::Plan { files }) => return plan::run(config, files).await,
+        Some(Command::Status { output }) => status::run(config, *output).await?,
+        Some(Command::Cleanup { yes }) => cleanup::run(config, *yes).await?,
+        Some(Command::Release { yes }) => release::run(config, *yes).await?,
+        Some(Command::Completions { shell }) => {
+            output::print(String::from_utf8_lossy(&args::completions(*shell)))?;
         }
-        Ok::<_, Error>(ExitCode::SUCCESS)
-    };
-    outcome.await.unwrap_or_else(|error| {
-        tracing::error!("{error}");
-        ExitCode::from(2)
-    })
+        Some(Command::DefaultBackend { listen }) => {
+            server::serve_default_backend(*listen, shutdown()?).await?;
+        }
+        None => controller::run(config, events, &shutdown()?).await?,
+    }
+    Ok(true)
 }
 
 /// Cancelled on SIGTERM or SIGINT.

@@ -1,0 +1,192 @@
+//! Kubernetes: the API, RBAC, the class, the nodes and the default backend.
+
+use futures::future::try_join_all;
+use itertools::Itertools;
+
+use super::{CONFIG, Finding, Subject};
+use crate::cli::controller::lease_name;
+use crate::cli::output::count;
+use crate::cluster::{self, Cluster, Permission, Scope};
+use crate::config::{Config, ServicePort};
+use crate::model::{CONTROLLER, Name, Node, Snapshot};
+use crate::translate;
+
+const KUBERNETES: Subject = Subject("Kubernetes");
+const CLUSTER_ID: Subject = Subject("cluster-id");
+const RBAC: Subject = Subject("RBAC");
+const CLASS: Subject = Subject("IngressClass");
+const NODES: Subject = Subject("nodes");
+const DEFAULT_BACKEND: Subject = Subject("default backend");
+
+const APPLY_RBAC: &str = "Apply manifests/rbac.yaml, or upgrade the chart";
+const NODES_EXPLAINED: usize = 5;
+
+pub async fn check(config: &Config) -> Vec<Finding> {
+    let cluster = match Cluster::connect(config).await {
+        Ok(cluster) => cluster,
+        Err(error) => {
+            let failure = match error {
+                cluster::Error::NodeSelector(_) => {
+                    CONFIG.failure(error, "Write it as for `kubectl get nodes --selector`")
+                }
+                _ => KUBERNETES.failure(
+                    error,
+                    "Check the API server, and KUBECONFIG or the config's kubernetes section",
+                ),
+            };
+            let rest = Subject("RBAC and nodes").skipped("they need the cluster");
+            return vec![failure, rest];
+        }
+    };
+    let id = async {
+        match &config.cluster_id {
+            Some(id) => CLUSTER_ID.good(format!("{id}, from the config")),
+            None => match cluster.cluster_id().await {
+                Ok(id) => CLUSTER_ID.good(format!("{id}, the UID of kube-system")),
+                Err(error) => CLUSTER_ID.failure(error, format!("{APPLY_RBAC}, or set cluster-id")),
+            },
+        }
+    };
+    let (id, denials, snapshot) =
+        tokio::join!(id, denials(config, &cluster), cluster.snapshot_now());
+
+    let served = format!("serves Ingresses as {}", cluster.ingress_api());
+    let mut findings = vec![KUBERNETES.good(served), id];
+    match denials {
+        Ok(denials) => findings.extend(rbac(&denials, &lease_name(config))),
+        Err(error) => findings.push(RBAC.failure(error, "Allow selfsubjectaccessreviews")),
+    }
+    match snapshot {
+        Ok(snapshot) => findings.extend([
+            class(&config.ingress.class, &snapshot),
+            nodes(&snapshot.resources.nodes),
+            default_backend(config.ingress.default_backend_service.as_ref(), &snapshot),
+        ]),
+        Err(error) => findings.push(NODES.failure(error, APPLY_RBAC)),
+    }
+    findings
+}
+
+/// Each permission that this config needs, with those of its verbs that are denied.
+type Denials = Vec<(&'static Permission, Vec<&'static str>)>;
+
+async fn denials(config: &Config, cluster: &Cluster) -> Result<Denials, cluster::Error> {
+    let lease = &lease_name(config);
+    let needed = cluster.permissions().filter(|it| match it.scope {
+        Scope::Everywhere => true,
+        Scope::Named(_) => config.cluster_id.is_none(),
+        Scope::Lease => config.leader_election.enabled,
+    });
+    let review = async |it| Ok((it, cluster.denied_verbs(it, lease).await?));
+    try_join_all(needed.map(review)).await
+}
+
+fn rbac(denials: &Denials, lease: &str) -> Vec<Finding> {
+    let lacking = denials.iter().filter(|(_, verbs)| !verbs.is_empty());
+    let mut findings = Vec::new();
+    for (permission, verbs) in lacking {
+        let resource = [permission.resource].into_iter();
+        let object = match permission.scope {
+            Scope::Everywhere => String::new(),
+            Scope::Named(name) => format!(" ({name})"),
+            Scope::Lease => format!(" ({lease})"),
+        };
+        let detail = format!(
+            "may not {} {}{object}, which is needed for {}",
+            verbs.join(", "),
+            resource.chain(permission.subresource).format("/"),
+            permission.needed_for
+        );
+        findings.push(match permission.optional {
+            true => RBAC.warning(detail, "To use that, set the chart's rbac.managedNodePorts"),
+            false => RBAC.failure(detail, APPLY_RBAC),
+        });
+    }
+    if !findings.iter().any(Finding::has_failed) {
+        findings.insert(0, RBAC.good("every verb that is required is allowed"));
+    }
+    findings
+}
+
+fn class(name: &str, snapshot: &Snapshot) -> Finding {
+    match snapshot.classes.get(name) {
+        Some(class) if class.controller == CONTROLLER => CLASS.good(name),
+        Some(class) => CLASS.failure(
+            format!("{name} belongs to the controller {}", class.controller),
+            format!("Make it anew with spec.controller: {CONTROLLER}, or change ingress.class"),
+        ),
+        None => CLASS.good(format!(
+            "there is none called {name}; Ingresses that name it are served all the same"
+        )),
+    }
+}
+
+fn nodes(nodes: &[Node]) -> Finding {
+    let objections = nodes
+        .iter()
+        .filter_map(|node| Some(format!("{} {}", node.name, translate::objection(node)?)))
+        .collect_vec();
+    let eligible = nodes.len() - objections.len();
+    let more = (objections.len() > NODES_EXPLAINED).then(|| "and more".to_owned());
+    let detail = [format!(
+        "{eligible} of {} can be members",
+        count(nodes.len(), "node")
+    )];
+    let explained = objections.into_iter().take(NODES_EXPLAINED);
+    let detail = detail.into_iter().chain(explained).chain(more).join("; ");
+    match eligible {
+        0 => NODES.failure(
+            detail,
+            "Add or uncordon a node, or set ingress.node-selector to match one",
+        ),
+        _ => NODES.good(detail),
+    }
+}
+
+fn default_backend(wanted: Option<&ServicePort>, snapshot: &Snapshot) -> Finding {
+    let Some(ServicePort {
+        namespace,
+        name,
+        port,
+    }) = wanted
+    else {
+        return DEFAULT_BACKEND.skipped("none is set, so requests that match no rule get 503");
+    };
+    let name = Name::new(namespace, name);
+    let service = snapshot.resources.services.get(&name);
+    let mut ports = service.iter().flat_map(|service| &service.ports);
+    if ports.any(|it| it.name == *port || it.port.to_string() == *port) {
+        return DEFAULT_BACKEND.good(format!("{name}:{port}"));
+    }
+    DEFAULT_BACKEND.warning(
+        format!("there is no Service {name} with the port {port}"),
+        "Apply manifests/default-backend.yaml, or correct ingress.default-backend-service",
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cli::check::finding::shown;
+    use crate::cluster::PERMISSIONS;
+
+    #[test]
+    fn of_all_denied_verbs_only_service_writes_are_a_mere_warning() {
+        let all = PERMISSIONS.iter().filter(|it| it.group != "extensions");
+        let denials = all.map(|it| (it, it.verbs.to_vec())).collect();
+        insta::assert_snapshot!(shown(rbac(&denials, "the-lease")));
+    }
+
+    #[test]
+    fn one_eligible_node_is_enough_and_the_others_are_explained() {
+        let node = |name: &str, ready| Node {
+            name: name.into(),
+            addresses: vec![[192, 0, 2, 1].into()],
+            ready,
+            schedulable: true,
+            selected: true,
+        };
+        let all = [node("a", false), node("b", true)];
+        insta::assert_snapshot!(shown([0, 1, 2].map(|n| nodes(&all[..n]))));
+    }
+}

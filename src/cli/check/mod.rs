@@ -1,0 +1,76 @@
+//! `check`: tries each thing that the controller needs, and goes on after a failure.
+//!
+//! In each module an `async fn` gathers, and plain functions judge what it has read.
+
+mod cloud;
+mod cluster;
+mod finding;
+mod network;
+mod octavia;
+mod quota;
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::output::say;
+use super::{Error, setup};
+use crate::config::{Config, Loaded};
+use crate::openstack::{Cloud, Service};
+use finding::{Finding, Subject};
+
+const CONFIG: Subject = Subject("config");
+
+/// Returns whether nothing failed.
+pub async fn run(path: &Path) -> Result<bool, Error> {
+    let findings = match Config::load(path) {
+        Ok(Loaded { config, warnings }) => {
+            let mut findings = vec![CONFIG.good(format!(
+                "{}: cluster-name {}, class {}",
+                path.display(),
+                config.cluster_name,
+                config.ingress.class
+            ))];
+            let doubt = |warning| CONFIG.warning(warning, "Correct or remove the key");
+            findings.extend(warnings.iter().map(doubt));
+            let (cloud, cluster) = tokio::join!(cloud::check(&config), cluster::check(&config));
+            [findings, cloud, cluster].concat()
+        }
+        Err(error) => vec![CONFIG.failure(
+            error,
+            "Correct the file, or name another with --config. Nothing else can be checked until then",
+        )],
+    };
+    findings.iter().try_for_each(say)?;
+    say(format!("\n{}", finding::summary(&findings)))?;
+    Ok(!findings.iter().any(Finding::has_failed))
+}
+
+/// One service of the cloud, which has been reached.
+#[derive(Clone, Copy)]
+struct Api<'a> {
+    cloud: &'a Cloud,
+    service: Service,
+}
+
+impl Api<'_> {
+    /// What the answer holds under `key`.
+    async fn get(
+        self,
+        path: &[&str],
+        query: &[(&'static str, &str)],
+        key: &str,
+    ) -> Result<Value, Error> {
+        let call = self.cloud.get_json(self.service, path, query);
+        let mut answer = setup::promptly(self.service, call).await?;
+        Ok(answer.get_mut(key).map(Value::take).unwrap_or_default())
+    }
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}

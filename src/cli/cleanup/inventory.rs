@@ -1,0 +1,156 @@
+//! Which of the project's objects `cleanup` deletes, and in what order.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use crate::balancer::{
+    FirewallStep, FloatingIp, Head, Identity, Key, Mark, Observed, Status, Step, StoredSecret,
+};
+use crate::cli::output::DOUBTFUL;
+use crate::plan::{self, Planned};
+
+#[derive(Default)]
+pub struct Inventory {
+    /// One list for each load balancer. A step is taken only if those before it have worked.
+    pub removals: Vec<Vec<Planned>>,
+    /// These come last, as the load balancers need the group while they serve.
+    pub firewall: Vec<FirewallStep>,
+    /// They have our mark, and stay all the same.
+    spared: Vec<FloatingIp>,
+}
+
+impl Inventory {
+    pub fn new(
+        identity: &Identity,
+        heads: Vec<Head>,
+        floating_ips: Vec<FloatingIp>,
+        secrets: Vec<StoredSecret>,
+        firewall: Vec<FirewallStep>,
+    ) -> Self {
+        let key = |mark: Option<Mark>| Some(mark.filter(|mark| identity.owns(mark))?.key);
+        let mut ours: BTreeMap<Key, Observed> = BTreeMap::new();
+        for head in heads {
+            if let Some(key) = key(Mark::in_description(&head.description)) {
+                // The plan would stop at one that is pending, where `cleanup` waits and goes on.
+                let status = Status::Active;
+                let head = Head { status, ..head };
+                ours.entry(key).or_default().twins.push(head);
+            }
+        }
+        for ip in floating_ips {
+            if let Some(key) = key(Mark::in_description(&ip.description)) {
+                ours.entry(key).or_default().floating_ips.push(ip);
+            }
+        }
+        for secret in secrets {
+            if let Some(key) = key(Mark::in_secret_name(&secret.name)) {
+                ours.entry(key).or_default().secrets.push(secret);
+            }
+        }
+
+        let mut inventory = Self {
+            firewall,
+            ..Self::default()
+        };
+        for (key, observed) in ours {
+            let steps = plan::removal(identity, &key, None, &observed).steps;
+            let stays = |ip: &FloatingIp| {
+                let release = Step::ReleaseFloatingIp { id: ip.id.clone() };
+                steps.iter().all(|planned| planned.step != release)
+            };
+            let spared = observed.floating_ips.into_iter().filter(stays);
+            inventory.spared.extend(spared);
+            inventory.removals.push(steps);
+        }
+        inventory
+    }
+
+    pub fn steps(&self) -> usize {
+        self.removals.iter().map(Vec::len).sum::<usize>() + self.firewall.len()
+    }
+}
+
+impl fmt::Display for Inventory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for planned in self.removals.iter().flatten() {
+            writeln!(f, "{}", planned.says)?;
+        }
+        for step in &self.firewall {
+            writeln!(f, "{step}")?;
+        }
+        for ip in &self.spared {
+            let why = match Mark::in_description(&ip.description) {
+                Some(mark) if mark.is_kept() => "it is to be kept",
+                _ => "it is in use on a port that is not ours",
+            };
+            writeln!(
+                f,
+                "{DOUBTFUL}floating IP {0} stays{DOUBTFUL:#}, as {why}: \
+                 `openstack floating ip delete {0}` releases it",
+                ip.address
+            )?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::balancer::{Origin, Owner};
+    use crate::cli::output::plain;
+
+    fn owner(name: &str) -> Owner {
+        Owner::Ingress {
+            namespace: "shop".into(),
+            name: name.into(),
+        }
+    }
+
+    /// A pending load balancer with an address and a certificate, and two more addresses.
+    fn objects(identity: &Identity, n: u8) -> (Head, [FloatingIp; 3], StoredSecret) {
+        let web = owner("web");
+        let head = Head {
+            id: format!("lb-{n}").into(),
+            name: identity.load_balancer_name(&web),
+            description: identity.load_balancer_description(&web, Origin::Created),
+            status: Status::Updating,
+            vip_port: Some(format!("port-{n}").into()),
+            ..Head::default()
+        };
+        let ip = |last: u8, name, kept, port| FloatingIp {
+            id: format!("ip-{n}-{last}").into(),
+            address: [203, 0, n, last].into(),
+            description: identity.floating_ip_description(&owner(name), kept),
+            port,
+        };
+        let ips = [
+            ip(1, "web", false, head.vip_port.clone()),
+            ip(2, "kept", true, None),
+            ip(3, "moved", false, Some("a-server".into())),
+        ];
+        let secret = StoredSecret {
+            id: format!("secret-{n}").into(),
+            name: identity.secret_name(&web, "shop/tls", "ab"),
+        };
+        (head, ips, secret)
+    }
+
+    #[test]
+    fn only_our_objects_go_and_addresses_that_are_kept_or_in_use_stay() {
+        let us = Identity::new("prod", "one", "openstack");
+        let other_cluster = Identity::new("prod", "two", "openstack");
+        let other_controller = Identity::new("edge", "one", "edge");
+        let (mut heads, mut ips, mut secrets) = (vec![Head::default()], vec![], vec![]);
+        for (identity, n) in [(&us, 113), (&other_cluster, 2), (&other_controller, 3)] {
+            let (head, its_ips, secret) = objects(identity, n);
+            heads.push(head);
+            ips.extend(its_ips);
+            secrets.push(secret);
+        }
+        let firewall = vec![FirewallStep::DeleteGroup { id: "group".into() }];
+        let inventory = Inventory::new(&us, heads, ips, secrets, firewall);
+        assert_eq!(inventory.steps(), 4);
+        insta::assert_snapshot!(plain(inventory));
+    }
+}

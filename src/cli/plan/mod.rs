@@ -1,0 +1,101 @@
+//! `plan`: what the controller would do now.
+
+mod report;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+use jiff::Timestamp;
+
+use super::output::print;
+use super::{Error, controller, setup};
+use crate::assign;
+use crate::balancer::Key;
+use crate::metrics::Metrics;
+use crate::reconcile::{self, Reconciler, Survey, Wish};
+use report::{Report, Section};
+
+const MAX_FILE_MIB: u64 = 16;
+
+/// Returns whether there is nothing to do.
+pub async fn run(path: &Path, files: &[PathBuf]) -> Result<bool, Error> {
+    let config = setup::config(path)?;
+    let manifests: Vec<_> = (files.iter())
+        .map(|file| read(file).map_err(|error| unusable(file, error)))
+        .try_collect()?;
+    let connected = async { Ok(controller::identify(&config).await?) };
+    let ((cluster, id), cloud) = tokio::try_join!(connected, setup::live_cloud(&config))?;
+    setup::expect_answers(&cloud).await?;
+    let metrics = Metrics::default();
+    let reconciler = Reconciler::new(&config, &id, cluster.clone(), cloud.clone(), metrics);
+    let Reconciler {
+        identity, settings, ..
+    } = &reconciler;
+
+    // The cloud first, or a load balancer made between the two reads would look like garbage.
+    let survey = Survey::take(identity, &cloud).await?;
+    let mut snapshot = cluster.snapshot_now().await?;
+    let mut previewed = Vec::new();
+    for (file, manifests) in files.iter().zip(&manifests) {
+        let names = cluster.overlay(&mut snapshot, manifests);
+        previewed.extend(names.map_err(|error| unusable(file, error))?);
+    }
+    let now = Timestamp::now();
+    let interest =
+        reconcile::interest(reconcile::wishes(identity, settings, &snapshot, now).values());
+    cluster.look_up(&interest, &mut snapshot.resources).await?;
+    let mut wishes = reconcile::wishes(identity, settings, &snapshot, now);
+    for key in survey.keys(identity) {
+        if !wishes.contains_key(&key) && !assign::is_needed(identity, &snapshot, &key, now) {
+            wishes.insert(key.clone(), Wish::garbage(&key, &snapshot));
+        }
+    }
+
+    let inspect = async |key: &Key, wish: &Wish| {
+        let inspection = reconciler.inspect(key, wish, &survey).await;
+        let inspection = inspection.map_err(failed(&report::subject(wish)))?;
+        reconciler.foresee_access(key, wish, &inspection);
+        Ok::<_, Error>(Section::new(key, wish, &inspection))
+    };
+    let sections = stream::iter(&wishes).map(|(key, wish)| inspect(key, wish));
+    let sections = sections.buffer_unordered(setup::AT_ONCE).try_collect();
+    let sections = sections.await?;
+    let firewall = reconciler.foresee_firewall().await;
+    let firewall = firewall.map_err(failed("Security group"))?;
+
+    let notes = report::notes(&config.ingress.class, &previewed, wishes.values());
+    let report = Report::new(sections, &firewall, notes);
+    print(&report)?;
+    Ok(report.steps() == 0)
+}
+
+fn read(file: &Path) -> io::Result<Vec<u8>> {
+    let source: Box<dyn Read> = match file.to_str() {
+        Some("-") => Box::new(io::stdin()),
+        _ => Box::new(File::open(file)?),
+    };
+    let (mut source, mut bytes) = (source.take((MAX_FILE_MIB << 20) + 1), Vec::new());
+    source.read_to_end(&mut bytes)?;
+    if source.limit() == 0 {
+        let cause = format!("it is larger than {MAX_FILE_MIB} MiB");
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, cause));
+    }
+    Ok(bytes)
+}
+
+fn unusable(file: &Path, cause: impl ToString) -> Error {
+    Error::ReadManifests {
+        path: file.to_owned(),
+        cause: cause.to_string(),
+    }
+}
+
+fn failed(subject: &str) -> impl Fn(reconcile::Error) -> Error {
+    |cause| Error::Plan {
+        subject: subject.to_owned(),
+        cause: Box::new(cause),
+    }
+}

@@ -1,0 +1,73 @@
+//! `release`: lets Ingresses be deleted once the controller is gone.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use futures::{StreamExt, stream};
+use tracing::error;
+
+use super::output::say;
+use super::{Error, setup};
+use crate::assign::Record;
+use crate::cluster::Cluster;
+use crate::config::Config;
+use crate::model::{FINALIZER, Ingress};
+
+/// A write that loses to someone's edit is tried again in the next round.
+const ROUNDS: usize = 5;
+
+pub async fn run(path: &Path, yes: bool) -> Result<(), Error> {
+    let config = setup::config(path)?;
+    let cluster = Cluster::connect(&config).await?;
+    let mut left = held(&cluster, &config).await?;
+    if left.is_empty() {
+        return say(format!("No Ingress of ours has the finalizer {FINALIZER}."));
+    }
+    if !yes {
+        left.iter().try_for_each(|ingress| say(&ingress.name))?;
+        return say(format!(
+            "Nothing was changed. --yes removes the finalizer {FINALIZER} from these Ingresses."
+        ));
+    }
+
+    setup::refuse_if_running(&cluster, &config).await?;
+    for _ in 0..ROUNDS {
+        release(&cluster, &left).await?;
+        left = held(&cluster, &config).await?;
+        if left.is_empty() {
+            return say("The load balancers stay, and go on serving. `cleanup` deletes them.");
+        }
+    }
+    left.iter()
+        .for_each(|ingress| error!("{} keeps changing", ingress.name));
+    Err(Error::Unfinished)
+}
+
+async fn held(cluster: &Cluster, config: &Config) -> Result<Vec<Arc<Ingress>>, Error> {
+    let all = cluster.ingresses_now(None).await?.ingresses.into_values();
+    let ours = |ingress: &Arc<Ingress>| {
+        ingress.is_held()
+            && Record::of(ingress)
+                .is_none_or(|record| record.is_by(&config.cluster_name, &config.ingress.class))
+    };
+    Ok(all.filter(ours).collect())
+}
+
+/// One that fails stops no other.
+async fn release(cluster: &Cluster, ingresses: &[Arc<Ingress>]) -> Result<(), Error> {
+    let write = async |ingress| (ingress, cluster.remove_finalizer(ingress).await);
+    let writes = stream::iter(ingresses).map(|ingress| write(ingress));
+    let mut writes = writes.buffered(setup::AT_ONCE);
+    let mut outcome = Ok(());
+    while let Some((ingress, written)) = writes.next().await {
+        match written {
+            Ok(_) => say(format!("released {}", ingress.name))?,
+            Err(error) if error.is_conflict() => {}
+            Err(error) => {
+                error!("cannot release {}: {error}", ingress.name);
+                outcome = Err(Error::Unfinished);
+            }
+        }
+    }
+    outcome
+}
