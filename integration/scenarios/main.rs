@@ -8,9 +8,12 @@
 
 mod harness;
 
+mod check;
+mod commands;
 mod failures;
 mod keystone;
 mod lab;
+mod monitoring;
 mod nodes;
 mod routing;
 mod story;
