@@ -8,13 +8,17 @@
 
 mod harness;
 
+mod backends;
+mod cert_manager;
 mod check;
 mod commands;
 mod failures;
+mod groups;
 mod keystone;
 mod lab;
 mod monitoring;
 mod nodes;
+mod options;
 mod routing;
 mod story;
 mod writes;

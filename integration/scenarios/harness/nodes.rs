@@ -57,7 +57,7 @@ impl Scenario {
     }
 }
 
-fn readiness(ready: bool) -> Value {
+pub(super) fn readiness(ready: bool) -> Value {
     json!({"conditions": [{"type": "Ready", "status": if ready { "True" } else { "False" }}]})
 }
 
