@@ -27,7 +27,7 @@ pub(super) fn pair<'a>(
 
     pairing.pass(by_name, same_servers);
     pairing.pass(by_use, |pool, backend| {
-        interchangeable(pool, backend) && same_servers(pool, backend)
+        !pool.borrowed && same_servers(pool, backend)
     });
     pairing.pass_by_members();
     pairing.pass(by_name, |pool, _| {
@@ -39,7 +39,7 @@ pub(super) fn pair<'a>(
         pairing.pass(by_use, |pool, backend| {
             let check = pool.monitor.as_ref().map(|monitor| &monitor.check);
             traffic.wanted_by_users(pool).count() == 1
-                && interchangeable(pool, backend)
+                && !pool.borrowed
                 && check.is_none_or(|check| backend.check.as_ref() == Some(check))
         });
     }
@@ -54,8 +54,10 @@ fn same_servers(pool: &Pool, backend: &Backend) -> bool {
             .any(|member| backend.members.contains(&member.address))
 }
 
-fn interchangeable(pool: &Pool, backend: &Backend) -> bool {
-    !pool.borrowed && pool.settings.tls == backend.settings.tls
+/// Octavia lets `tls_enabled` change, but on a reload HAProxy (2.6 at least) restores each member's
+/// saved state, and goes on speaking plain text to it.
+fn same_protocol(pool: &Pool, backend: &Backend) -> bool {
+    pool.protocol == backend.protocol && pool.settings.tls == backend.settings.tls
 }
 
 struct Pairing<'a> {
@@ -81,7 +83,7 @@ impl<'a> Pairing<'a> {
                 .filter_map(|name| self.desired.backends.get_key_value(name));
             let mut free = backends.filter(|(name, _)| !self.paired.contains_key(name.as_str()));
             if let Some((name, _)) =
-                free.find(|(_, backend)| backend.protocol == pool.protocol && suits(pool, backend))
+                free.find(|(_, backend)| same_protocol(pool, backend) && suits(pool, backend))
             {
                 self.paired.insert(name, pool);
                 self.taken.insert(&pool.id);
@@ -103,9 +105,7 @@ impl<'a> Pairing<'a> {
                 .flatten()
                 .copied()
         };
-        self.pass(candidates, |pool, backend| {
-            pool.has_our_name() && interchangeable(pool, backend)
-        });
+        self.pass(candidates, |pool, _| pool.has_our_name() && !pool.borrowed);
     }
 }
 

@@ -35,7 +35,8 @@ impl<'a> Pools<'a> {
         };
         for (name, backend) in &desired.backends {
             if let Some(pool) = pools.paired.get(name.as_str()) {
-                if is_urgent(pool, backend) {
+                // A pool in ERROR takes no members.
+                if pool.faulty {
                     update(pool, name, backend, Stage::Serve, script);
                 }
                 pools.members(&pool.id, &pool.members, backend, script);
@@ -88,9 +89,7 @@ impl<'a> Pools<'a> {
                 monitor(id, None, backend, script);
             } else if let Some(pool) = self.paired.get(name.as_str()) {
                 monitor(&pool.id, pool.monitor.as_ref(), backend, script);
-                if !is_urgent(pool, backend)
-                    && (pool.name != *name || pool.settings != backend.settings)
-                {
+                if !pool.faulty && (pool.name != *name || pool.settings != backend.settings) {
                     update(pool, name, backend, Stage::Tidy, script);
                 }
             }
@@ -167,11 +166,6 @@ impl<'a> Pools<'a> {
             );
         }
     }
-}
-
-/// A pool in ERROR takes no members, and one that speaks the wrong protocol serves nothing.
-fn is_urgent(pool: &Pool, backend: &Backend) -> bool {
-    pool.faulty || pool.settings.tls != backend.settings.tls
 }
 
 fn update(pool: &Pool, name: &str, backend: &Backend, stage: Stage, script: &mut Script) {
