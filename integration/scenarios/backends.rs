@@ -50,7 +50,9 @@ impl ApiLog {
 
     fn reads_of_endpoints(&self) -> Vec<String> {
         let log = fs::read_to_string(&self.file).unwrap();
-        let reads = log.lines().filter(|line| line.contains("/endpoints"));
+        let reads = log
+            .lines()
+            .filter(|line| line.contains("https://") && line.contains("/endpoints"));
         reads.map(Into::into).collect()
     }
 }

@@ -186,6 +186,41 @@ async fn the_oldest_member_wins_conflicts_and_a_bad_one_harms_only_itself() {
 }
 
 #[tokio::test]
+async fn a_member_that_runs_into_a_quota_waits_while_the_others_go_on() {
+    let s = Scenario::start().await;
+    let allow_pools = async |pools: u32| {
+        let quota = json!({"quota": {"pool": pools}});
+        Cloud::admin()
+            .octavia
+            .put(&format!("/quotas/{}", s.project_id), quota)
+            .await;
+    };
+    allow_pools(2).await;
+    s.services(&["web", "more"]).await;
+    let modest = member(&s, "modest", "all").route("modest.test", "/", "web");
+    let greedy = member(&s, "greedy", "all").route("greedy.test", "/", "web");
+    s.apply(&modest).await;
+    s.apply(&greedy).await;
+    let _controller = s.config().start();
+    let address = s.address(&modest).await;
+    let to_greedy = address.http("greedy.test", "/").steadily().await;
+
+    // Its route outranks the other's, so its writes come first.
+    s.apply(&greedy.clone().route("greedy.test", "/more", "more"))
+        .await;
+    s.event(&greedy, &["Failed", "Quota has been met"]).await;
+    s.apply(&modest.clone().route("other.test", "/", "web"))
+        .await;
+    address.http("other.test", "/").reaches("web").await;
+    let events = s.events(&modest).await;
+    assert!(events.iter().all(|event| !event.warning), "{events:#?}");
+
+    allow_pools(3).await;
+    address.http("greedy.test", "/more").reaches("more").await;
+    to_greedy.stop().await.assert_only(&["web"]);
+}
+
+#[tokio::test]
 async fn a_group_of_the_class_spans_namespaces_and_keeps_them_apart() {
     let s = Scenario::exclusive().await;
     let settings = [
