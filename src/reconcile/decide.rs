@@ -11,7 +11,7 @@ use crate::assign::{self, Assignment};
 use crate::balancer::{Address, Capabilities, Head, Key, Mark, Observed};
 use crate::openstack::{self, Cloud};
 use crate::plan::{self, Farewell, Plan};
-use crate::translate::{self, Translation};
+use crate::translate::{self, Setbacks, Translation};
 
 #[derive(Debug)]
 pub enum Decision {
@@ -41,6 +41,7 @@ pub(super) struct Refusals {
     /// The reasons by fingerprint.
     pub certificates: BTreeMap<String, String>,
     pub populated_create: bool,
+    pub setbacks: Setbacks,
 }
 
 impl Reconciler {
@@ -130,9 +131,10 @@ impl Reconciler {
         };
         capabilities.populated_create &= !refusals.populated_create;
 
-        let translation = translate::translate(&translate::Input {
+        let participants = &assignment.participants();
+        let mut translation = translate::translate(&translate::Input {
             owner: &assignment.owner,
-            participants: &assignment.participants(),
+            participants,
             resources: &wish.resources,
             settings: &self.settings,
             observed,
@@ -142,6 +144,7 @@ impl Reconciler {
             refused: &refusals.certificates,
             now: Timestamp::now(),
         });
+        (refusals.setbacks).apply(&mut translation, participants, observed);
 
         let named = matches!(translation.desired.address, Address::Named(_));
         let mut abandoned_ports = Vec::new();

@@ -11,9 +11,11 @@ use super::error::Backoff;
 use super::poller::Settled;
 use super::view::View;
 use super::{Error, Reconciler};
+use crate::assign::Assignment;
 use crate::balancer::{Capabilities, Id, Port, Status, Step, mark};
 use crate::openstack::{self, Cloud, Kind};
 use crate::plan::Planned;
+use crate::translate;
 
 /// How long a create whose answer was lost gets to show up before it is sent again.
 const GRACE: Duration = Duration::from_secs(20);
@@ -178,6 +180,38 @@ impl<'a> Executor<'a> {
             _ => return false,
         }
         true
+    }
+
+    /// Holds back the member of a group for whose sake a step was refused, so that the others can
+    /// go on. Returns whether the next plan goes another way.
+    pub fn spare_the_others(
+        &mut self,
+        assignment: &Assignment,
+        step: &Step,
+        error: &Error,
+    ) -> bool {
+        let kind = error.cloud().map(openstack::Error::kind);
+        let participants = assignment.participants();
+        if participants.len() < 2
+            || !matches!(kind, Some(Kind::Quota | Kind::Invalid | Kind::Unsupported))
+        {
+            return false;
+        }
+        let Refusals {
+            populated_create,
+            setbacks,
+            ..
+        } = &mut self.refusals;
+        if let Step::CreateLoadBalancer { .. } = step {
+            // Only single steps show who asks for too much.
+            return !std::mem::replace(populated_create, true);
+        }
+        translate::beneficiary(step, &participants, &self.view.observed).is_some_and(|ingress| {
+            setbacks
+                .ingresses
+                .insert(ingress.clone(), error.to_string())
+                .is_none()
+        })
     }
 
     /// Sets aside the secrets that Octavia names and is not serving yet. Returns whether there were any.

@@ -113,15 +113,9 @@ impl<'a> Ledger<'a> {
         outcome
     }
 
-    pub async fn apply_twins(&self, twins: &[Twin]) -> Result<(), Error> {
-        for twin in twins {
-            self.reconciler
-                .cluster
-                .apply_twin(twin)
-                .await
-                .map_err(Error::cluster("keep a NodePort Service"))?;
-        }
-        Ok(())
+    pub async fn apply_twin(&self, twin: &Twin) -> Result<(), Error> {
+        let applied = self.reconciler.cluster.apply_twin(twin).await;
+        applied.map_err(Error::cluster("keep a NodePort Service"))
     }
 
     pub async fn delete_twins(&self, key: &Key, wish: &Wish, needed: &[Twin]) -> Result<(), Error> {

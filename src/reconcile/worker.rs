@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{Instrument, Span, debug, field, info_span};
 
 use super::dispatch::Inbox;
@@ -20,9 +20,10 @@ use super::{Decision, Error, Reconciler, Survey, Wish, health};
 use crate::assign::Assignment;
 use crate::balancer::{Desired, Head, Key, Mark, Origin, Step};
 use crate::metrics::Outcome;
+use crate::model::{Name, Twin};
 use crate::openstack::{Cloud, Kind};
 use crate::plan::{Hold, Plan, Planned, Stage};
-use crate::translate::Translation;
+use crate::translate::{Setbacks, Translation};
 
 /// At the start, one survey spares every worker the same lists. It is waited for this long.
 const FIRST_SURVEY: Duration = Duration::from_secs(5);
@@ -33,6 +34,7 @@ const PATIENCE: u32 = 2;
 /// A load balancer that has been pending for this long is reported, and then as often again.
 const STUCK_AFTER: Duration = Duration::from_secs(300);
 const LASTING_FAILURE_PAUSE: Duration = Duration::from_secs(5);
+const SETBACK_PAUSE: Duration = Duration::from_secs(15);
 
 /// What to wait for before planning again. A new wish ends every wait.
 enum Next {
@@ -117,18 +119,15 @@ impl<'a> Worker<'a> {
                 let next = self.failed(&wish, &error);
                 let _ = self.wait(&wish, next).await;
             }
-            if let Some(new) = self
-                .inbox
-                .borrow_and_update()
-                .clone()
-                .filter(|new| !Rc::ptr_eq(new, &wish))
-            {
+            let newest = self.inbox.borrow_and_update().clone();
+            if let Some(new) = newest.filter(|new| !Rc::ptr_eq(new, &wish)) {
                 if self.story.follow(Some(&wish), &new) {
                     self.edited_at.get_or_insert_with(Instant::now);
                 }
                 self.ledger.follow(&new);
                 self.reading.certificates = gauges::certificates(&new);
-                (self.twins_applied, wish) = (false, new);
+                self.forget_setbacks();
+                wish = new;
             }
         }
     }
@@ -245,10 +244,7 @@ impl<'a> Worker<'a> {
     ) -> Result<Next, Error> {
         if !translation.stale_twins.is_empty() && !std::mem::replace(&mut self.twins_applied, true)
         {
-            match self.ledger.apply_twins(&translation.stale_twins).await {
-                Ok(()) => return Ok(Next::Time(TWIN_ECHO)),
-                failed => self.tolerate(failed)?,
-            }
+            return Ok(self.apply_twins(&translation.stale_twins).await);
         }
         let staying = assignment.staying().next().is_some();
         let refusal = plan.refusal.as_ref().filter(|_| staying);
@@ -325,10 +321,40 @@ impl<'a> Worker<'a> {
             {
                 Ok(Next::Octavia(head.into()))
             }
-            (Some(first), _) => self.take(wish, first).await,
+            (Some(first), _) => match self.take(wish, first).await {
+                Err(error)
+                    if self
+                        .executor
+                        .spare_the_others(assignment, &first.step, &error) =>
+                {
+                    Ok(Next::Nothing)
+                }
+                next => next,
+            },
             (None, Some(head)) => Ok(Next::Octavia(head.into())),
             (None, None) => self.rest(),
         }
+    }
+
+    /// One that fails stops no other, and only those who need it are told.
+    async fn apply_twins(&mut self, twins: &[Twin]) -> Next {
+        let mut next = Next::Nothing;
+        for twin in twins {
+            match self.ledger.apply_twin(twin).await {
+                Ok(()) => next = Next::Time(TWIN_ECHO),
+                Err(error) => {
+                    let service = Name::new(&twin.name.namespace, &twin.original.0);
+                    let setbacks = &mut self.executor.refusals.setbacks;
+                    setbacks.services.insert(service, error.to_string());
+                }
+            }
+        }
+        next
+    }
+
+    fn forget_setbacks(&mut self) {
+        self.executor.refusals.setbacks = Setbacks::default();
+        self.twins_applied = false;
     }
 
     async fn remove(&mut self, wish: &Wish, plan: Plan) -> Result<Next, Error> {
@@ -466,10 +492,10 @@ impl<'a> Worker<'a> {
         if let Some(error) = self.put_off.take() {
             return Err(error);
         }
-        let outcome = if std::mem::take(&mut self.wrote) {
-            Outcome::Changed
-        } else {
-            Outcome::Unchanged
+        let outcome = match std::mem::take(&mut self.wrote) {
+            _ if !self.executor.refusals.setbacks.is_empty() => Outcome::Failed,
+            true => Outcome::Changed,
+            false => Outcome::Unchanged,
         };
         self.reconciler.metrics.reconciled(outcome);
         if !self.executor.refusals.certificates.is_empty() {
@@ -521,8 +547,13 @@ impl<'a> Worker<'a> {
                 self.executor.view.age();
             }
             Next::Resync => {
+                let set_back = !self.executor.refusals.setbacks.is_empty();
+                if set_back {
+                    self.forget_setbacks();
+                }
                 let surveyed = tokio::select! {
                     _ = edits.changed() => false,
+                    () = sleep(SETBACK_PAUSE), if set_back => false,
                     Ok(()) = self.surveys.changed() => true,
                 };
                 self.executor.view.age();

@@ -19,6 +19,7 @@ mod nodes;
 mod plain;
 mod problem;
 mod rules;
+mod setbacks;
 mod shared;
 mod table;
 mod twins;
@@ -42,6 +43,7 @@ pub use self::nodes::objection;
 use self::plain::PlainPort;
 use self::problem::Problems;
 pub use self::problem::{Problem, Reason};
+pub use self::setbacks::{Setbacks, beneficiary};
 use self::shared::Shared;
 use self::table::Table;
 use crate::balancer::{

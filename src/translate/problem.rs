@@ -20,6 +20,7 @@ pub struct Problem {
 /// Roughly from the gravest down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reason {
+    Failed,
     UnreadableIngress,
     LimitExceeded,
     LeftOut,
@@ -42,6 +43,7 @@ impl Reason {
     /// The reason of the Event.
     pub fn as_str(self) -> &'static str {
         match self {
+            Self::Failed => "Failed",
             Self::UnreadableIngress => "UnreadableIngress",
             Self::LimitExceeded => "LimitExceeded",
             Self::LeftOut => "LeftOut",
