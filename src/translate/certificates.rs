@@ -10,6 +10,7 @@ use super::Input;
 use super::applicant::Applicant;
 use super::claims::Refusals;
 use super::live::Live;
+use super::plain::Plain;
 use super::problem::{Problems, Reason, require};
 use super::rules::Host;
 use crate::balancer::{Feature, ListenerCertificate, Owner, StoredSecret, mark};
@@ -65,7 +66,10 @@ impl<'a> Certificates<'a> {
                 choices.push((secret, choice));
             }
         }
-        let mut chosen = Self::list(choices, input, live);
+        let mut chosen = Self::list(choices);
+        if let (Owner::Ingress { .. }, true) = (input.owner, chosen.awaited) {
+            chosen.bridge(applicants, live);
+        }
         let without_secret = |a: &&Applicant| a.ingress.tls.iter().any(|tls| tls.secret.is_none());
         for applicant in applicants.iter().filter(without_secret) {
             if chosen.listed.is_empty() {
@@ -91,24 +95,32 @@ impl<'a> Certificates<'a> {
         }
     }
 
-    fn list(choices: Vec<(Name, Choice<'a>)>, input: &Input, live: &Live<'a>) -> Self {
+    /// An awaited Secret may replace one of another name, whose certificate then serves until it
+    /// arrives. Not so in a group, where that may be the certificate of an Ingress that has left.
+    fn bridge(&mut self, applicants: &[Applicant], live: &Live) {
+        let before = live.plain_hosts();
+        let was_redirected = |host: &String| before.get(host) == Some(&Plain::Redirected);
+        let needs_one = |applicant: &Applicant| {
+            applicant.ingress.tls.iter().any(|tls| {
+                self.cover(applicant, tls, Host::Any) == Cover::Nothing
+                    && (self.listed.is_empty() || tls.hosts.iter().any(was_redirected))
+            })
+        };
+        if applicants.iter().any(needs_one) {
+            let named = self.by_secret.keys().filter_map(|s| live.last_good(s));
+            let named: HashSet<_> = named.map(|stored| &stored.id).collect();
+            let unnamed = live.secrets.iter().filter(|s| !named.contains(&s.id));
+            (self.listed).extend(unnamed.map(|s| ListenerCertificate::LastGood(s.id.clone())));
+        }
+    }
+
+    fn list(choices: Vec<(Name, Choice<'a>)>) -> Self {
         let mut chosen = Self {
             awaited: choices.iter().any(|(_, c)| matches!(c, Choice::Awaited)),
             ..Self::default()
         };
-        // An awaited Secret may replace one of another name, whose certificate serves until then.
-        // In a group, that could as well be the certificate of an Ingress that has left.
-        let mut bridging = Vec::new();
-        if chosen.awaited && matches!(input.owner, Owner::Ingress { .. }) {
-            let named = choices
-                .iter()
-                .filter_map(|(secret, _)| live.last_good(secret));
-            let named: HashSet<_> = named.map(|stored| &stored.id).collect();
-            let unnamed = live.secrets.iter().filter(|s| !named.contains(&s.id));
-            bridging.extend(unnamed.map(|stored| (Name::default(), Choice::LastGood(stored))));
-        }
         let mut seen = HashSet::new();
-        for (secret, choice) in choices.iter().chain(&bridging) {
+        for (secret, choice) in &choices {
             let (identity, listed) = match *choice {
                 Choice::Current(certificate) => {
                     let current = ListenerCertificate::Current {

@@ -1,0 +1,198 @@
+//! PEM as the tools in use write it. Keys come from the `openssl` command.
+
+use std::process::Command;
+
+use octavia_ingress_controller::certificate::{Certificate, Error};
+use tempfile::TempDir;
+
+const RSA: &str = "rsa:2048";
+const P256: &str = "ec -pkeyopt ec_paramgen_curve:P-256";
+
+struct Workshop(TempDir);
+
+impl Workshop {
+    /// With `leaf.crt` and `leaf.key`, signed by `middle`, which `root` signed.
+    fn new(algorithm: &str) -> Self {
+        let workshop = Self(TempDir::new().unwrap());
+        workshop.issue("root", P256, "");
+        workshop.issue("middle", P256, "-CA root.crt -CAkey root.key");
+        let names = "-addext subjectAltName=DNS:A.example.com,DNS:*.example.org";
+        workshop.issue(
+            "leaf",
+            algorithm,
+            &format!("-CA middle.crt -CAkey middle.key {names}"),
+        );
+        workshop
+    }
+
+    fn issue(&self, name: &str, algorithm: &str, more: &str) {
+        let files = format!("-keyout {name}.key -out {name}.crt");
+        self.openssl(&format!(
+            "req -x509 -nodes -newkey {algorithm} -subj /CN={name} {files} {more}"
+        ));
+    }
+
+    fn openssl(&self, arguments: &str) -> String {
+        let mut command = Command::new("openssl");
+        let output = command
+            .args(arguments.split_whitespace())
+            .current_dir(&self.0)
+            .output()
+            .unwrap();
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    fn read(&self, files: &str) -> String {
+        let read = |file| std::fs::read_to_string(self.0.path().join(file)).unwrap();
+        files.split(' ').map(read).collect()
+    }
+
+    /// The bundle as OpenSSL reads it, with its bag attributes.
+    fn unpack(&self, certificate: &Certificate) -> String {
+        std::fs::write(self.0.path().join("bundle"), certificate.pkcs12()).unwrap();
+        self.openssl("pkcs12 -in bundle -passin pass: -nodes -out unpacked");
+        self.read("unpacked")
+    }
+}
+
+fn parse(chain: &str, key: &str) -> Result<Certificate, Error> {
+    Certificate::from_pem(chain.as_bytes(), key.as_bytes())
+}
+
+#[test]
+fn every_form_of_a_key_comes_out_of_the_bundle_as_it_went_in() {
+    let p521 = "ec -pkeyopt ec_paramgen_curve:P-521";
+    for (algorithm, provable) in [(RSA, true), (P256, true), (p521, false)] {
+        let workshop = Workshop::new(algorithm);
+        let parameters = workshop.openssl("ecparam -name prime256v1");
+        let traditional = workshop.openssl("pkey -in leaf.key -traditional");
+        for key in [
+            workshop.read("leaf.key"),
+            parameters + &traditional,
+            traditional.clone(),
+        ] {
+            let certificate = parse(&workshop.read("leaf.crt"), &key).unwrap();
+            assert_eq!(certificate.key_proven, provable);
+            workshop.unpack(&certificate);
+            assert_eq!(
+                workshop.openssl("pkey -in unpacked -traditional"),
+                traditional
+            );
+        }
+    }
+}
+
+#[test]
+fn a_key_without_its_public_point_is_taken_unproven() {
+    let workshop = Workshop::new(P256);
+    let key = workshop.openssl("ec -in leaf.key -no_public");
+    assert!(!parse(&workshop.read("leaf.crt"), &key).unwrap().key_proven);
+}
+
+#[test]
+fn the_chain_is_put_in_order_and_counts_for_the_fingerprint() {
+    let workshop = Workshop::new(P256);
+    let with_chain = |files| parse(&workshop.read(files), &workshop.read("leaf.key")).unwrap();
+    let certificate = with_chain("root.crt middle.crt leaf.crt middle.crt");
+    assert_eq!(certificate, with_chain("leaf.crt middle.crt root.crt"));
+    assert_ne!(certificate, with_chain("leaf.crt"));
+    assert!(
+        certificate
+            .names
+            .iter()
+            .eq(["*.example.org", "a.example.com", "leaf"])
+    );
+
+    let unpacked = workshop.unpack(&certificate).replace(' ', "");
+    let subjects = unpacked
+        .lines()
+        .filter_map(|line| line.strip_prefix("subject=CN="));
+    assert!(subjects.eq(["leaf", "middle", "root"]));
+}
+
+#[test]
+fn what_editors_and_exports_add_changes_nothing() {
+    let workshop = Workshop::new(P256);
+    let plain = parse(
+        &workshop.read("leaf.crt middle.crt"),
+        &workshop.read("leaf.key"),
+    )
+    .unwrap();
+    let exported = workshop.unpack(&plain);
+    assert!(exported.contains("Bag Attributes"));
+    let windows = workshop
+        .read("leaf.crt middle.crt leaf.key")
+        .replace('\n', "\r\n");
+    let windows = windows.replace("-----BEGIN", "\u{feff}-----BEGIN");
+    let wide = |bytes: fn(u16) -> [u8; 2]| windows.encode_utf16().flat_map(bytes).collect();
+    for file in [
+        exported.into_bytes(),
+        wide(u16::to_le_bytes),
+        wide(u16::to_be_bytes),
+        windows.clone().into_bytes(),
+    ] {
+        assert_eq!(Certificate::from_pem(&file, &file).as_ref(), Ok(&plain));
+    }
+}
+
+#[test]
+fn each_unusable_pair_names_its_fault() {
+    let workshop = Workshop::new(RSA);
+    workshop.issue("edwards", "ed25519", "");
+    workshop.issue("other", RSA, "");
+    let comment = format!("-addext nsComment={}", "x".repeat(14_000));
+    workshop.issue("huge", RSA, &comment);
+    let (chain, key) = (workshop.read("leaf.crt"), workshop.read("leaf.key"));
+    let encrypt = |form| {
+        workshop.openssl(&format!(
+            "pkey -in leaf.key -aes128 -passout pass:secret {form}"
+        ))
+    };
+    let pair = |chain, key| parse(&workshop.read(chain), &workshop.read(key));
+
+    assert_eq!(parse(&key, &key), Err(Error::FindCertificate));
+    assert_eq!(parse(&chain, &chain), Err(Error::FindKey));
+    assert_eq!(parse(&chain[..200], &key), Err(Error::ReadCertificate));
+    assert_eq!(parse(&chain, &key[..200]), Err(Error::ReadKey));
+    assert_eq!(parse(&chain, &encrypt("")), Err(Error::DecryptKey));
+    assert_eq!(
+        parse(&chain, &encrypt("-traditional")),
+        Err(Error::DecryptKey)
+    );
+    assert_eq!(pair("leaf.crt", "other.key"), Err(Error::MatchKey));
+    assert_eq!(pair("leaf.crt", "root.key"), Err(Error::MatchKey));
+    assert_eq!(pair("middle.crt", "root.key"), Err(Error::MatchKey));
+    assert_eq!(
+        pair("edwards.crt", "edwards.key"),
+        Err(Error::CheckAlgorithm)
+    );
+    assert_eq!(pair("huge.crt", "huge.key"), Err(Error::CheckSize));
+}
+
+#[test]
+fn damaged_pem_causes_no_panic_and_shows_no_key() {
+    const ALPHABET: &[u8] = b"ABCDMQgw019+/=-\n\xff";
+    let workshop = Workshop::new(P256);
+    let intact = workshop.read("leaf.crt middle.crt leaf.key").into_bytes();
+    let mut refused = 0;
+    for seed in 0..1_500 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut file = intact.clone();
+        for _ in 0..rng.u8(1..4) {
+            file[rng.usize(..intact.len())] = ALPHABET[rng.usize(..ALPHABET.len())];
+        }
+        match Certificate::from_pem(&file, &file) {
+            Ok(taken) => assert_eq!(
+                format!("{taken:?}"),
+                format!("Certificate({})", taken.fingerprint)
+            ),
+            Err(_) => refused += 1,
+        }
+    }
+    assert!(refused > 500);
+}

@@ -1,0 +1,139 @@
+//! A translation as text for people to review.
+
+use itertools::Itertools;
+use octavia_ingress_controller::balancer::{
+    Action, Backend, Frontend, ListenerCertificate, Observed, Port, Route, Rule,
+};
+use octavia_ingress_controller::model::{NGINX_PREFIX, PREFIX, Twin};
+use octavia_ingress_controller::translate::Translation;
+
+pub fn render(translation: &Translation, before: &Observed) -> String {
+    let desired = &translation.desired;
+    let flags = [
+        (desired.keep_address, ", kept"),
+        (desired.replace_on_error, ", replace on error"),
+        (desired.awaits_certificate, ", awaits a certificate"),
+    ];
+    let flags: String = flags
+        .iter()
+        .filter(|flag| flag.0)
+        .map(|flag| flag.1)
+        .collect();
+    let mut lines = vec![format!("address {:?}{flags}", desired.address)];
+    lines.extend(desired.flavor_id.iter().map(|id| format!("flavor {id}")));
+    for (port, wanted) in &desired.frontends {
+        lines.extend(frontend(*port, wanted, before));
+    }
+    lines.extend(desired.backends.iter().map(|(name, b)| pool(name, b)));
+    lines.extend((translation.twins.iter()).map(|t| twin(t, translation.stale_twins.contains(t))));
+    lines.extend(
+        translation
+            .left_out
+            .iter()
+            .map(|name| format!("left out {name}")),
+    );
+    for problem in &translation.problems {
+        let message = problem
+            .message
+            .replace(PREFIX, "octavia/")
+            .replace(NGINX_PREFIX, "nginx/");
+        lines.push(format!(
+            "! {} {}: {message}",
+            problem.ingress,
+            problem.reason.as_str()
+        ));
+    }
+    lines.join("\n").replace("kube_ingress_", "")
+}
+
+fn frontend(port: Port, frontend: &Frontend, before: &Observed) -> Vec<String> {
+    let settings = &frontend.settings;
+    let mut head = vec![format!("port {}", port.number())];
+    let headers = settings.forwarded_headers.iter();
+    head.extend(headers.map(|header| header.replace("X-Forwarded-", "+")));
+    head.extend(settings.allowed.iter().map(|net| format!("allow={net}")));
+    let tuning = serde_json::to_value(&settings.tuning).unwrap();
+    let tuning = tuning
+        .as_object()
+        .unwrap()
+        .iter()
+        .filter(|(_, value)| !value.is_null());
+    head.extend(
+        tuning
+            .map(|(key, value)| format!("{key}={value}").replace('"', ""))
+            .sorted(),
+    );
+
+    let certificates = frontend
+        .certificates
+        .iter()
+        .map(|certificate| match certificate {
+            ListenerCertificate::Current { source, .. } => format!("  certificate {source}"),
+            ListenerCertificate::LastGood(id) => {
+                let stored = before
+                    .secrets
+                    .iter()
+                    .find(|secret| secret.id == *id)
+                    .unwrap();
+                format!(
+                    "  last good certificate {}",
+                    stored.name.rsplit(':').next().unwrap()
+                )
+            }
+        });
+    let default = frontend
+        .default_backend
+        .iter()
+        .map(|pool| format!("  default -> {pool}"));
+    let routes = frontend.routes.iter().map(route);
+    [head.join(" ")]
+        .into_iter()
+        .chain(certificates)
+        .chain(routes)
+        .chain(default)
+        .collect()
+}
+
+fn route(route: &Route) -> String {
+    let rule = |rule: &Rule| {
+        let not = if rule.invert { "not " } else { "" };
+        format!("{not}{:?} {:?} {}", rule.field, rule.compare, rule.value)
+    };
+    let rules = route.rules.iter().map(rule).join(" & ");
+    let rules = rules.replace("HostName Regex ", "").replace("Path ", "");
+    let action = match &route.action {
+        Action::Forward(pool) => pool.clone(),
+        other => format!("{other:?}"),
+    };
+    let namespace = match route.namespace.as_str() {
+        "" => String::new(),
+        namespace => format!(" [{namespace}]"),
+    };
+    format!("  {rules} -> {action}{namespace}")
+}
+
+fn pool(name: &str, backend: &Backend) -> String {
+    let usual = Backend::default();
+    let mut words = vec![format!(
+        "pool {name} [{}]",
+        backend.members.iter().join(" ")
+    )];
+    words.extend(backend.check.iter().map(|check| format!("{check:?}")));
+    if (backend.protocol, &backend.settings) != (usual.protocol, &usual.settings) {
+        words.push(format!("{:?} {:?}", backend.protocol, backend.settings));
+    }
+    words.join(" ")
+}
+
+fn twin(twin: &Twin, stale: bool) -> String {
+    let ports = twin
+        .ports
+        .iter()
+        .map(|p| format!("{}->{}", p.port, p.target))
+        .join(" ");
+    let state = if stale { "to write" } else { "current" };
+    format!(
+        "twin {} of {} [{ports}] {state}",
+        twin.name, twin.original.0
+    )
+}

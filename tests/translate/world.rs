@@ -1,0 +1,275 @@
+//! A cluster and one load balancer, as plain data.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use ipnet::IpNet;
+use jiff::Timestamp;
+use octavia_ingress_controller::balancer::{
+    Action, Capabilities, Identity, Observed, Owner, Port, Site, Version,
+};
+use octavia_ingress_controller::certificate::Certificate;
+use octavia_ingress_controller::cluster::overlay;
+use octavia_ingress_controller::model::{
+    HostRule, Ingress, Name, Node, PREFIX, Path, PathKind, PortRef, Resources, Service,
+    ServiceKind, ServicePort, Snapshot, Target,
+};
+use octavia_ingress_controller::plan::{self, Context};
+use octavia_ingress_controller::translate::{self, Input, Participant, Settings, Translation};
+use rcgen::{CertificateParams, DnType, KeyPair};
+
+use crate::haproxy;
+
+pub struct World {
+    pub cluster: Snapshot,
+    pub leaving: BTreeSet<Name>,
+    /// By default, the one that the first Ingress asks for.
+    pub owner: Option<Owner>,
+    pub settings: Settings,
+    pub observed: Observed,
+    pub api: u16,
+    pub vip_subnet: IpNet,
+    pub member_subnet: Option<IpNet>,
+    pub refused: BTreeMap<String, String>,
+    writes: usize,
+}
+
+impl World {
+    /// Two nodes, and the newest Octavia.
+    pub fn new() -> Self {
+        let mut cluster = Snapshot::default();
+        cluster.resources.nodes = Arc::new((1..=2).map(node).collect());
+        Self {
+            cluster,
+            leaving: BTreeSet::new(),
+            owner: None,
+            settings: Settings::default(),
+            observed: Observed::default(),
+            api: 30,
+            vip_subnet: "10.0.0.0/16".parse().unwrap(),
+            member_subnet: None,
+            refused: BTreeMap::new(),
+            writes: 0,
+        }
+    }
+
+    pub fn apply(&mut self, manifests: &str) {
+        let new = overlay::snapshot(manifests.as_bytes()).unwrap();
+        let resources = &mut self.cluster.resources;
+        resources.services.extend(new.resources.services);
+        resources.endpoints.extend(new.resources.endpoints);
+        if !new.resources.nodes.is_empty() {
+            resources.nodes = new.resources.nodes;
+        }
+        self.cluster.classes.extend(new.classes);
+        for ingress in new.ingresses.into_values() {
+            self.add(Arc::unwrap_or_clone(ingress));
+        }
+    }
+
+    /// Each Service that it names becomes a NodePort one, unless it exists or is called `missing`.
+    pub fn add(&mut self, ingress: Ingress) {
+        let services = &mut self.cluster.resources.services;
+        let paths = ingress.rules.iter().flat_map(|rule| &rule.paths);
+        for target in paths.map(|p| &p.target).chain(&ingress.default_backend) {
+            if let Target::Service { name, .. } = target
+                && name != "missing"
+            {
+                let node_port = 30_001 + u16::try_from(services.len()).unwrap();
+                let name = Name::new(&ingress.name.namespace, name);
+                services
+                    .entry(name)
+                    .or_insert_with(|| node_port_service(node_port));
+            }
+        }
+        (self.cluster.ingresses).insert(ingress.name.clone(), ingress.into());
+    }
+
+    pub fn participants(&self) -> Vec<Participant> {
+        let participant = |ingress: &Arc<Ingress>| Participant {
+            ingress: Arc::clone(ingress),
+            class: self.cluster.classes.values().next().cloned(),
+            leaving: self.leaving.contains(&ingress.name),
+        };
+        self.cluster.ingresses.values().map(participant).collect()
+    }
+
+    pub fn owner(&self) -> Owner {
+        let asked = |p: &Participant| translate::owner(&p.ingress, p.class.as_deref());
+        let first = || self.participants().iter().find_map(asked).unwrap();
+        self.owner.clone().unwrap_or_else(first)
+    }
+
+    pub fn translate(&self) -> Translation {
+        self.translate_for(&self.participants())
+    }
+
+    /// Gives it only what `references` names, so every test checks that this is enough.
+    pub fn translate_for(&self, participants: &[Participant]) -> Translation {
+        let (owner, all) = (&self.owner(), &self.cluster.resources);
+        let (services, interest) =
+            translate::references(owner, participants, &self.settings, &all.services);
+        translate::translate(&Input {
+            owner,
+            participants,
+            resources: &Resources {
+                services: pick(&all.services, &services),
+                nodes: Arc::clone(&all.nodes),
+                secrets: pick(&all.secrets, &interest.secrets),
+                endpoints: pick(&all.endpoints, &interest.endpoints),
+            },
+            settings: &self.settings,
+            observed: &self.observed,
+            capabilities: &Capabilities::of(Version(self.api)),
+            vip_subnet: self.vip_subnet,
+            member_subnet: self.member_subnet,
+            refused: &self.refused,
+            now: "2030-01-01T00:00:00Z".parse::<Timestamp>().unwrap(),
+        })
+    }
+
+    /// Takes the planner's steps, and checks that translating again asks for the same.
+    pub fn converge(&mut self) -> Translation {
+        let owner = self.owner();
+        let translation = self.translate();
+        let context = Context {
+            identity: &Identity::new("prod", "id", "openstack"),
+            owner: &owner,
+            site: &Site {
+                floating_network: Some("public".into()),
+                ..Site::default()
+            },
+            capabilities: &Capabilities::of(Version(self.api)),
+            published: &BTreeSet::new(),
+            has_served: false,
+            abandoned_ports: &[],
+        };
+        for round in 0.. {
+            let plan = plan::plan(&context, &translation.desired, &self.observed);
+            let Some(planned) = plan.steps.into_iter().next() else {
+                break;
+            };
+            assert!(round < 1_000, "no end to: {}", planned.says);
+            self.writes += 1;
+            self.observed.apply(
+                planned
+                    .step
+                    .created_as(format!("id-{}", self.writes).into()),
+            );
+            let head = self.observed.load_balancer.as_mut().map(|lb| &mut lb.head);
+            if let Some(head) = head {
+                head.status = Default::default();
+                head.vip_port = Some("vip".into());
+            }
+            assert_eq!(
+                self.translate().desired,
+                translation.desired,
+                "after: {}",
+                planned.says
+            );
+        }
+        self.owner = Some(owner);
+        translation
+    }
+}
+
+/// What becomes of a request: `refused`, `503`, a redirect, or the label of a pool.
+pub fn answer(translation: &Translation, port: Port, host: &str, path: &str) -> String {
+    let Some(frontend) = translation.desired.frontends.get(&port) else {
+        return "refused".into();
+    };
+    let policies = frontend.routes.iter().map(|r| (&r.rules, &r.action));
+    let pool = match haproxy::evaluate(policies, host, path) {
+        Some(Action::Redirect(prefix)) => return format!("308 {prefix}"),
+        Some(action) => action.pool(),
+        None => frontend.default_backend.as_ref(),
+    };
+    let backend = pool.map(|pool| &translation.desired.backends[pool]);
+    let backend = backend.filter(|backend| !backend.members.is_empty());
+    backend.map_or("503".into(), |backend| backend.label.clone())
+}
+
+pub fn name(text: &str) -> Name {
+    let (namespace, name) = text.split_once('/').unwrap_or(("default", text));
+    Name::new(namespace, name)
+}
+
+pub fn ingress(full_name: &str, annotations: &[(&str, &str)], rules: Vec<HostRule>) -> Ingress {
+    let annotation = |(key, value): &(&str, &str)| (format!("{PREFIX}{key}"), value.to_string());
+    Ingress {
+        name: name(full_name),
+        annotations: annotations.iter().map(annotation).collect(),
+        rules,
+        ..Ingress::default()
+    }
+}
+
+pub fn rule(host: &str, path: &str, kind: PathKind, service: &str) -> HostRule {
+    HostRule {
+        host: (!host.is_empty()).then(|| host.to_owned()),
+        paths: vec![Path {
+            path: path.to_owned(),
+            kind,
+            target: target(service),
+        }],
+    }
+}
+
+pub fn target(service: &str) -> Target {
+    Target::Service {
+        name: service.to_owned(),
+        port: PortRef::Number(80),
+    }
+}
+
+pub fn node(number: u16) -> Node {
+    let [high, low] = number.to_be_bytes();
+    Node {
+        name: format!("node-{number}"),
+        addresses: vec![[10, 0, high, low].into()],
+        ready: true,
+        schedulable: true,
+        selected: true,
+    }
+}
+
+pub fn node_port_service(node_port: u16) -> Arc<Service> {
+    Arc::new(Service {
+        kind: ServiceKind::NodePort,
+        ports: vec![ServicePort {
+            name: "http".into(),
+            port: 80,
+            target: PortRef::Number(8080),
+            node_port: Some(node_port),
+        }],
+        ..Service::default()
+    })
+}
+
+/// Self-signed. Its words are DNS names, `cn=NAME` and `expires=DATE`.
+pub fn certificate(words: &[&str]) -> Arc<Certificate> {
+    let option = |key| words.iter().find_map(|word| word.strip_prefix(key));
+    let names = words.iter().filter(|word| !word.contains('='));
+    let mut params =
+        CertificateParams::new(names.map(|n| n.to_string()).collect::<Vec<_>>()).unwrap();
+    match option("cn=") {
+        Some("") => params.distinguished_name = rcgen::DistinguishedName::new(),
+        Some(name) => params.distinguished_name.push(DnType::CommonName, name),
+        None => {}
+    }
+    if let Some(date) = option("expires=") {
+        let date: jiff::civil::Date = date.parse().unwrap();
+        let (month, day) = (date.month().unsigned_abs(), date.day().unsigned_abs());
+        params.not_after = rcgen::date_time_ymd(date.year().into(), month, day);
+    }
+    let key = KeyPair::generate().unwrap();
+    let chain = params.self_signed(&key).unwrap().pem();
+    Certificate::from_pem(chain.as_bytes(), key.serialize_pem().as_bytes())
+        .unwrap()
+        .into()
+}
+
+fn pick<T: Clone>(all: &BTreeMap<Name, T>, names: &BTreeSet<Name>) -> BTreeMap<Name, T> {
+    let entry = |name: &Name| Some((name.clone(), all.get(name)?.clone()));
+    names.iter().filter_map(entry).collect()
+}
