@@ -1,7 +1,10 @@
 LAB ?= default
+SEED ?= 1
+KILLS ?= 200
+FAULTS ?= 1000
 TOOLS := target/python-tools
 
-.PHONY: build demo demo-stop test lab scenarios lint
+.PHONY: build demo demo-stop test lab scenarios soak lint
 
 build:
 	cargo build --release --locked
@@ -24,6 +27,11 @@ lab:
 # In a lab that is up: make scenarios LAB=default FILTER=routing::
 scenarios:
 	integration/scenarios.sh $(LAB) $(FILTER)
+
+soak:
+	integration/lab/lab up --name soak
+	trap 'integration/lab/lab down --name soak' EXIT; \
+	SOAK_SEED=$(SEED) SOAK_KILLS=$(KILLS) SOAK_FAULTS=$(FAULTS) integration/scenarios.sh soak soak:: --nocapture
 
 lint: $(TOOLS)/bin/mypy
 	cargo fmt --check

@@ -8,12 +8,14 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod access_log;
+mod api_proxy;
 mod certificates;
 mod cleanup;
 mod cloud;
 mod cluster;
 mod controller;
 mod examples;
+mod inventory;
 mod lab;
 mod nodes;
 mod objects;
@@ -24,10 +26,12 @@ mod traffic;
 mod wait;
 
 pub use access_log::{AccessLog, Call};
+pub use api_proxy::{ApiProxy, Verdict};
 pub use certificates::{Authority, Certificate};
 pub use cloud::{Api, Cloud, Server, User, text};
 pub use cluster::{Cluster, Event};
 pub use controller::{Config, Controller, Finished};
+pub use inventory::Inventory;
 pub use lab::{Lab, Refusal, lab};
 pub use nodes::{Node, NodeBuilder, Subnet};
 pub use objects::{Ingress, Manifest, PathType, Service};

@@ -1,0 +1,83 @@
+//! Random edits, node churn, kills and faults, in rounds. After each, everything must come right.
+//!
+//! The seed fixes the changes. Which call a kill or fault meets also depends on timing.
+
+mod storm;
+mod world;
+
+use std::time::Instant;
+
+use crate::faults::{Proxies, supervised};
+use crate::harness::*;
+use storm::Storm;
+use world::World;
+
+const KILLS_PER_ROUND: usize = 40;
+/// Paces the changes by the controller's work, so a slow machine runs the same soak.
+const CALLS_PER_CHANGE: usize = 60;
+
+fn setting<T: std::str::FromStr>(name: &str, default: T) -> T {
+    let parse = |text: String| text.parse().ok().expect("a number");
+    std::env::var(name).map_or(default, parse)
+}
+
+#[tokio::test]
+async fn after_edits_kills_and_faults_all_is_routed_and_nothing_is_spare_or_written() {
+    let seed = setting("SOAK_SEED", 1);
+    let (kills, faults) = (setting("SOAK_KILLS", 8), setting("SOAK_FAULTS", 40));
+    println!("seed {seed}, {kills} kills, {faults} faults");
+    let began = Instant::now();
+
+    let s = Scenario::start().await;
+    let mut world = World::new(&s, seed).await;
+    let proxies = Proxies::start().await;
+    let config = proxies.config(&s).own_nodes().resync_often();
+    let controller = config
+        .set("octavia.manage-security-groups", true)
+        .set("openstack.request-timeout", "10s")
+        .set("ingress.retire-after", "2s")
+        .start();
+    let storm = Storm::new(&proxies, &controller, seed);
+
+    let rounds = usize::div_ceil(kills, KILLS_PER_ROUND).max(1);
+    let mut changes = 0;
+    for round in 1..=rounds {
+        storm.rage_until(kills * round / rounds, faults * round / rounds);
+        let raging = async {
+            while storm.is_raging() {
+                println!("{:6.1?} {}", began.elapsed(), world.change().await);
+                changes += 1;
+                let next = storm.calls() + CALLS_PER_CHANGE;
+                let is_due = async || storm.calls() >= next || !storm.is_raging();
+                until("the controller's next calls", is_due).await;
+            }
+            // The last kill may still be on its way.
+            s.resyncs(1).await;
+        };
+        supervised(&controller, raging).await;
+
+        // No restart from here on, as it would cure a cache that has gone wrong.
+        let calm = Instant::now();
+        world.comes_right().await;
+        let recovery = calm.elapsed();
+        assert_no_writes_at_rest(&s, &proxies, &world).await;
+        println!("round {round} of {rounds} came right in {recovery:.0?}");
+    }
+    world.clear().await;
+
+    let (calls, writes) = (proxies.calls().len(), proxies.writes().len());
+    println!("{}", storm.tally());
+    println!(
+        "{changes} changes, {calls} calls, {writes} writes, {:.0?}",
+        began.elapsed()
+    );
+}
+
+async fn assert_no_writes_at_rest(s: &Scenario, proxies: &Proxies, world: &World<'_>) {
+    s.at_rest().await;
+    let state = async || (proxies.writes(), world.versions().await);
+    let before = state().await;
+    s.resyncs(3).await;
+    assert_eq!(state().await, before, "the controller writes at rest");
+    assert_eq!(world.check().await, Ok(()));
+}
