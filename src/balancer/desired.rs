@@ -21,6 +21,8 @@ pub struct Desired {
     pub replace_on_error: bool,
     /// Some `tls` entry has neither a usable certificate nor a last good one.
     pub awaits_certificate: bool,
+    /// Every Ingress is past a limit, so the lack of routes is nobody's wish.
+    pub oversized: bool,
     /// The addresses of the nodes that the members are on, for the security group.
     pub machines: BTreeSet<IpAddr>,
 }

@@ -129,6 +129,8 @@ pub enum Hold {
          HTTPS or wedge it. It is left as it is until every TLS Secret holds a usable certificate"
     )]
     LostCertificate(Id),
+    #[error("no load balancer is built or changed until the Ingress is within the limits")]
+    Oversized,
 }
 
 pub fn plan(context: &Context<'_>, desired: &Desired, observed: &Observed) -> Plan {
@@ -137,6 +139,11 @@ pub fn plan(context: &Context<'_>, desired: &Desired, observed: &Observed) -> Pl
     let mut address = AddressPlan::new(context, desired, observed);
     address.prepare(&mut script);
 
+    // A group's load balancer must still lose the routes of those who have left it.
+    let alone = matches!(context.owner, Owner::Ingress { .. });
+    if desired.oversized && (alone || existing.is_none()) {
+        return script.held(Hold::Oversized);
+    }
     if let Some(head) = existing.map(|lb| &lb.head)
         && let Some(verdict) = unusable(context, desired, head)
     {

@@ -117,6 +117,7 @@ pub fn translate(input: &Input) -> Translation {
         return translation;
     };
     translation.left_out = refuse_oversized(live, &mut applicants, problems);
+    translation.desired.oversized = applicants.is_empty();
     // An Ingress that is left out for its exposure does not lose its hosts to another namespace.
     let refusals = claims::settle(input, live, &applicants);
     let left_out = applicants.extract_if(.., |a| a.standing == Standing::LeftOut);

@@ -35,6 +35,13 @@ fn an_ingress_at_the_limits_is_served_whole() {
 }
 
 #[test]
+fn a_lone_ingress_past_a_limit_is_not_taken_to_want_no_routes() {
+    let mut world = World::new();
+    world.add(sized("web", MAX_ROUTES + 1, 1));
+    assert!(world.translate().desired.oversized);
+}
+
+#[test]
 fn only_the_ingress_that_passes_a_limit_is_refused() {
     let tls = |n| Tls {
         hosts: vec![],
@@ -55,6 +62,7 @@ fn only_the_ingress_that_passes_a_limit_is_refused() {
         world.add(sized("small", 1, 1));
         let translation = world.translate();
         assert_eq!(translation.left_out, [name("big")].into());
+        assert!(!translation.desired.oversized);
         assert_eq!(translation.problems.len(), 1);
         assert!(translation.problems[0].message.ends_with(limit));
         assert_eq!(
