@@ -157,10 +157,12 @@ impl<'a> Backends<'a> {
     }
 
     fn template(&mut self, applicant: &Applicant, problems: &mut Problems) -> Backend {
-        let known = self.templates.entry(applicant.name.clone());
-        known
-            .or_insert_with(|| template(applicant, self.input.capabilities, problems))
-            .clone()
+        if let Some(known) = self.templates.get(applicant.name) {
+            return known.clone();
+        }
+        let new = template(applicant, self.input.capabilities, problems);
+        self.templates.insert(applicant.name.clone(), new.clone());
+        new
     }
 }
 

@@ -176,7 +176,9 @@ impl<'a> Members<'a> {
             // Where the endpoints of a local Service are unknown, the monitor finds its nodes.
             &self.nodes.eligible
         };
-        self.machines.extend(addresses.iter().take(MAX_MEMBERS));
+        if !self.machines.is_superset(addresses) {
+            self.machines.extend(addresses);
+        }
         Ok(addresses
             .iter()
             .map(|node| SocketAddr::new(*node, node_port))

@@ -282,19 +282,21 @@ fn refuse_oversized(
 
 impl Translation {
     fn add_pools_in_use(&mut self, mut backends: Backends) {
-        for frontend in self.desired.frontends.values() {
-            let routed = frontend
-                .routes
-                .iter()
-                .filter_map(|route| route.action.pool());
-            for pool in routed.chain(&frontend.default_backend) {
-                if let Some((pool, (backend, user))) = backends.pools.remove_entry(pool) {
-                    self.backend_users
-                        .extend(user.map(|user| (pool.clone(), user)));
-                    self.desired.backends.insert(pool, backend);
-                }
-            }
-        }
+        let named = self.desired.frontends.values().flat_map(|frontend| {
+            let routed = frontend.routes.iter().filter_map(|r| r.action.pool());
+            routed.chain(&frontend.default_backend)
+        });
+        let mut in_use: Vec<_> = named
+            .filter_map(|pool| backends.pools.remove_entry(pool))
+            .collect();
+        // Maps are built fastest from sorted input.
+        in_use.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        self.backend_users = (in_use.iter_mut())
+            .filter_map(|(pool, (_, user))| Some((pool.clone(), user.take()?)))
+            .collect();
+        self.desired.backends = (in_use.into_iter())
+            .map(|(pool, (backend, _))| (pool, backend))
+            .collect();
         self.desired.machines = backends.members.machines;
         (self.twins, self.stale_twins) = backends.members.twins.finish();
     }

@@ -10,6 +10,8 @@ use crate::balancer::{Compare, Field, Rule};
 use crate::model::PathKind;
 
 const MAX_VALUE: usize = 255;
+/// At least what a regex adds around its text.
+const MAX_FRAME: usize = 24;
 const CHALLENGES: &str = "/.well-known/acme-challenge/";
 const ONE_LABEL: &str = "[^.]+";
 
@@ -47,7 +49,7 @@ impl<'a> Host<'a> {
             return Err(Error::ReadHost);
         }
         let host = Self::named(text);
-        check_length(host.rule()).map(|()| host)
+        check_length(text, || host.rule()).map(|()| host)
     }
 
     /// What a name in a certificate may cover. Some clients honour a partial wildcard.
@@ -136,7 +138,7 @@ impl<'a> PathMatch<'a> {
             (PathKind::Prefix, _) => Self::new(text.trim_end_matches('/'), kind),
             _ => Self::new(text, kind),
         };
-        check_length(path.rule()).map(|()| path)
+        check_length(text, || path.rule()).map(|()| path)
     }
 
     /// Whether it matches nothing but ACME challenges.
@@ -192,11 +194,13 @@ fn rule(field: Field, compare: Compare, value: String) -> Rule {
     }
 }
 
-fn check_length(rule: Option<Rule>) -> Result<(), Error> {
-    match rule {
-        Some(rule) if rule.value.len() > MAX_VALUE => Err(Error::FitRule),
-        _ => Ok(()),
+/// Builds the rule only for a text that is long enough to be in doubt.
+fn check_length(text: &str, rule: impl FnOnce() -> Option<Rule>) -> Result<(), Error> {
+    let in_doubt = text.len() > (MAX_VALUE - MAX_FRAME) / r"\xHH".len();
+    if in_doubt && rule().is_some_and(|rule| rule.value.len() > MAX_VALUE) {
+        return Err(Error::FitRule);
     }
+    Ok(())
 }
 
 fn is_plain(byte: u8) -> bool {
@@ -204,7 +208,7 @@ fn is_plain(byte: u8) -> bool {
 }
 
 fn regex(head: &[&str], text: &str, tail: &str) -> String {
-    let mut regex = String::with_capacity(text.len() + 32);
+    let mut regex = String::with_capacity(text.len() + MAX_FRAME);
     regex.extend(head.iter().copied());
     for byte in text.bytes() {
         match byte {
