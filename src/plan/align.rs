@@ -35,23 +35,17 @@ impl<'a> Alignment<'a> {
                 .is_some_and(|t| !std::mem::replace(t, true))
         };
 
-        // In reverse, so that of equal policies the first one counts, as it does for HAProxy.
-        let live = policies
-            .iter()
-            .enumerate()
-            .rev()
-            .filter(|(_, policy)| policy.is_live());
-        let live: HashMap<(u8, Vec<&Rule>), usize> = live
-            .map(|(index, policy)| {
-                let rules = policy
-                    .rules
-                    .iter()
-                    .map(|stored| &stored.rule)
-                    .sorted()
-                    .collect();
-                ((policy.config.action.phase(), rules), index)
-            })
-            .collect();
+        let dark = listener.is_some_and(|listener| !listener.config.enabled);
+        let mut live: HashMap<(u8, Vec<&Rule>), usize> = HashMap::new();
+        for (index, policy) in policies.iter().enumerate().filter(|(_, p)| p.is_live()) {
+            let rules = policy.rules.iter().map(|stored| &stored.rule).sorted();
+            let entry = live.entry((policy.config.action.phase(), rules.collect()));
+            // Of equal policies HAProxy runs the first. On a listener that is switched off, the
+            // first is rather a route that outranks the other and still lacks a rule.
+            entry
+                .and_modify(|chosen| *chosen = if dark { index } else { *chosen })
+                .or_insert(index);
+        }
         let mut places: Vec<_> = routes
             .iter()
             .map(|route| live.get(&(route.action.phase(), route.rules.iter().collect())))
@@ -62,7 +56,6 @@ impl<'a> Alignment<'a> {
             })
             .collect();
 
-        let dark = listener.is_some_and(|listener| !listener.config.enabled);
         let unused = policies
             .iter()
             .enumerate()
