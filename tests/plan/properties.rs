@@ -6,7 +6,7 @@ use std::ops::Range;
 use fastrand::Rng;
 use itertools::{Itertools, iproduct};
 use octavia_ingress_controller::balancer::{Action, Id, Observed, Port, Step, Version};
-use octavia_ingress_controller::model::{PathKind, Target};
+use octavia_ingress_controller::model::{Ingress, PathKind, Target};
 
 use crate::world::{TLS_HOSTS, World, rule, service};
 use crate::{haproxy, reference};
@@ -88,10 +88,25 @@ fn answers(observed: &Observed) -> Vec<Answer> {
 
 /// What the Kubernetes specification and `ssl-redirect` make of each request.
 fn specified(world: &World) -> Vec<Answer> {
-    let tls = &world.ingress.tls;
+    let Ingress {
+        tls,
+        rules,
+        default_backend,
+        ..
+    } = &world.ingress;
+    // A TLS host that nothing serves has nowhere to be redirected to.
+    let is_served = |host: &str| {
+        let covers = |name: &String| name == host || name == "*.test";
+        default_backend.is_some()
+            || rules
+                .iter()
+                .any(|rule| rule.host.as_ref().is_none_or(covers))
+    };
+    let mut redirected = tls.iter().map(|tls| &tls.hosts[0]).collect_vec();
+    redirected.retain(|host| is_served(host));
     let answer = |(port, host, path): (Port, &str, &str)| match port {
         Port::Https if tls.is_empty() => Answer::Closed,
-        Port::Http if tls.iter().any(|tls| host.starts_with(&tls.hosts[0])) => Answer::Redirect,
+        Port::Http if redirected.iter().any(|name| host.starts_with(*name)) => Answer::Redirect,
         _ => {
             let target: Option<&Target> = reference::route(&[&world.ingress], host, path);
             let existing = (0..SERVICES - 1).filter(|n| target == Some(&service(*n)));
@@ -206,7 +221,13 @@ fn assert_whole(observed: &Observed, context: &str) {
 
 fn assert_exact(world: &World, seed: u64) {
     let (desired, observed) = (world.desired(), &world.observed);
-    assert_eq!(answers(observed), specified(world), "seed {seed}");
+    for (request, specified) in requests().zip(specified(world)) {
+        assert_eq!(
+            answer(observed, request),
+            specified,
+            "seed {seed}: {request:?}"
+        );
+    }
     assert!(
         observed
             .pools()
