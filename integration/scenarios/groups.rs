@@ -347,7 +347,11 @@ async fn a_group_of_the_class_spans_namespaces_and_keeps_them_apart() {
     s.apply(&stock_service(&late)).await;
     s.apply(&ingress(&late, "web").route("late.test", "/", "web"))
         .await;
-    address.http("late.test", "/").reaches("web").await;
+    eventually_eq("late.test", Some(late), async || {
+        served_by("late.test", "/").await
+    })
+    .await;
+    assert_eq!(address.http("full.test", "/").outcome().await, 503);
     let events = s.events(&newer).await;
     assert!(
         events.iter().all(|event| !event.message.contains("quota")),
