@@ -61,8 +61,10 @@ pub fn secret_pattern(load_balancer_name: &str) -> String {
     format!("{load_balancer_name}_%")
 }
 
+/// A digest of the Service. v1.15 named the default backend's pool after the load balancer.
 pub fn is_pool_name(name: &str) -> bool {
-    name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit())
+    let is_digest = name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
+    is_digest || name.starts_with("kube_ingress_")
 }
 
 pub fn is_security_group(identity: &Identity, owner: &Owner, group: &SecurityGroup) -> bool {
@@ -96,4 +98,26 @@ fn subject(identity: &Identity, owner: &Owner) -> Option<String> {
     Some(format!(
         "Kubernetes ingress {name} in namespace {namespace} from cluster {cluster}"
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_pools_of_every_release_are_recognised_and_no_others() {
+        let digest = "a1515722a7c3f55bd7a0b16e1e481691ea816c76494cde9a3e2e94fc88c4baf3";
+        assert!(is_pool_name(digest));
+        assert!(is_pool_name("kube_ingress_prod_shop_web"));
+        assert!(!is_pool_name("a1515722"));
+        assert!(!is_pool_name("maintenance"));
+    }
+
+    #[test]
+    fn the_secrets_of_web_2_are_not_those_of_web() {
+        let source = |name| secret_source("kube_ingress_prod_shop_web", name);
+        assert_eq!(source("kube_ingress_prod_shop_web_tls"), Some("tls"));
+        assert_eq!(source("kube_ingress_prod_shop_web-2_tls"), None);
+        assert_eq!(source("kube_ingress_prod_shop_web_other_tls"), None);
+    }
 }
