@@ -8,10 +8,17 @@
 
 mod harness;
 
+mod access;
+mod addresses;
+mod adoption;
 mod backends;
 mod cert_manager;
 mod check;
 mod commands;
+mod default_backend;
+mod drop_in;
+mod edits;
+mod examples;
 mod failures;
 mod faults;
 mod groups;
@@ -21,6 +28,8 @@ mod monitoring;
 mod nodes;
 mod options;
 mod routing;
+mod security_groups;
 mod soak;
 mod story;
+mod tls;
 mod writes;
