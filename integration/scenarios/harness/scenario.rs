@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 
 use super::objects::annotation_key;
 use super::{
-    AccessLog, Certificate, Cloud, Cluster, Config, Ingress, Server, Service, User, cleanup, lab,
-    text, until,
+    AccessLog, Call, Certificate, Cloud, Cluster, Config, Ingress, Server, Service, User, cleanup,
+    lab, text, until,
 };
 
 /// On every cluster-wide object that a scenario makes; the value is its name.
@@ -166,23 +166,28 @@ impl Scenario {
     }
 
     /// Waits until the controller, which needs [`Config::resync_often`], has nothing left to do:
-    /// no load balancer is pending, and it has looked at them three more times without a write.
+    /// it has resynced three more times without a write, and no load balancer was pending.
     pub async fn at_rest(&self) {
+        let busy = async || {
+            let all = self.cloud.load_balancers().await;
+            all.iter()
+                .any(|each| text(&each["provisioning_status"]).contains("PENDING"))
+        };
+        // Not the reads of one load balancer, which come quickly while a write is under way.
+        let is_resync = |call: &Call| {
+            call.is_on("loadbalancers")
+                && !call.path.contains("loadbalancers/")
+                && !call.path.contains("?id=")
+        };
         until("the controller to come to rest", async || {
             let calls = self.calls(Server::Octavia);
-            let all = self.cloud.load_balancers().await;
-            let busy = all
-                .iter()
-                .any(|each| text(&each["provisioning_status"]).contains("PENDING"));
-            let looks = || {
-                calls
-                    .reads()
-                    .iter()
-                    .filter(|call| call.is_on("loadbalancers"))
-                    .count()
-            };
-            until("three looks at the load balancers", async || looks() >= 3).await;
-            !busy && calls.writes().is_empty()
+            if busy().await {
+                return false;
+            }
+            let resyncs = || calls.reads().into_iter().filter(is_resync).count();
+            let wrote = || !calls.writes().is_empty();
+            until("three resyncs", async || wrote() || resyncs() >= 3).await;
+            !busy().await && !wrote()
         })
         .await;
     }
