@@ -1,10 +1,10 @@
 //! `status`: each Ingress and what serves it. Two small reads at most for each load balancer.
 
+mod finder;
 mod row;
 
 use std::path::Path;
 
-use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 
@@ -12,10 +12,10 @@ use super::args::Format;
 use super::output::say;
 use super::{Error, controller, setup};
 use crate::assign::{self, Assignment};
-use crate::balancer::{Capabilities, Feature, Head, Identity, Key};
+use crate::balancer::{Identity, Key};
 use crate::model::Interest;
-use crate::openstack::{self, Cloud};
-use crate::plan::{self, Choice};
+use crate::plan::Choice;
+use finder::Finder;
 use row::Row;
 
 pub async fn run(path: &Path, format: Format) -> Result<(), Error> {
@@ -34,12 +34,9 @@ pub async fn run(path: &Path, format: Format) -> Result<(), Error> {
     };
     cluster.look_up(&interest, &mut snapshot.resources).await?;
 
-    let listed = match Capabilities::of(cloud.version().await?).has(Feature::CheapLists) {
-        true => Some(cloud.load_balancers().await?),
-        false => None,
-    };
+    let finder = Finder::new(&cloud).await?;
     let read = async |key: &Key, assignment: &Assignment| {
-        let choice = find(&cloud, &identity, key, assignment, listed.as_deref()).await?;
+        let choice = finder.find(&identity, key, assignment).await?;
         let members = match &choice {
             Choice::Ours { head, .. } => cloud.member_health(&head.id).await?,
             Choice::Absent | Choice::Taken(_) => None,
@@ -57,32 +54,5 @@ pub async fn run(path: &Path, format: Format) -> Result<(), Error> {
             format!("No Ingress is of the class {}.", identity.class)
         }
         Format::Text => row::table(&rows, now),
-    })
-}
-
-/// Without the project's list, which on Pike can take minutes, it reads by id where it can.
-async fn find(
-    cloud: &Cloud,
-    identity: &Identity,
-    key: &Key,
-    assignment: &Assignment,
-    listed: Option<&[Head]>,
-) -> Result<Choice, openstack::Error> {
-    let (owner, ids, published) = (
-        &assignment.owner,
-        assignment.served_by(),
-        assignment.published(),
-    );
-    let choose = |heads| plan::choose(identity, key, Some(owner), (&ids, &published), heads);
-    if let Some(heads) = listed {
-        return Ok(choose(heads.to_vec()));
-    }
-    let recorded = try_join_all(ids.iter().map(|id| cloud.load_balancer(id))).await?;
-    Ok(match choose(recorded.into_iter().flatten().collect()) {
-        Choice::Absent => {
-            let name = identity.load_balancer_name(owner);
-            choose(cloud.load_balancers_named(&name).await?)
-        }
-        choice => choice,
     })
 }
