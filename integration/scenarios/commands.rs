@@ -39,7 +39,7 @@ async fn status(config: &Config) -> Value {
 async fn plan_and_status_follow_an_ingress_from_its_manifest_to_garbage_in_every_lab() {
     let s = Scenario::start().await;
     let node = s.node("a").create().await;
-    let config = s.config().own_nodes();
+    let config = s.config().own_nodes().unset("leader-election");
     let config = config.set("octavia.manage-security-groups", true);
     assert_line(&run(&config, &["plan"], 0).await, &["0 steps"]);
     assert_eq!(status(&config).await, json!([]));
@@ -174,7 +174,8 @@ async fn uninstalling_releases_and_deletes_what_is_ours_once_the_controller_has_
         let refusal = run(&config, &[command, "--yes"], 2).await;
         assert_line(&refusal, &["holds the Lease"]);
     }
-    assert_eq!(controller.terminate().await.code(), Some(0));
+    // It leaves the Lease held, but no longer renews it.
+    controller.kill();
 
     let finalizers = async |ingress| s.get(ingress).await.unwrap()["metadata"]["finalizers"].take();
     let listed = run(&config, &["release"], 0).await;
@@ -191,8 +192,20 @@ async fn uninstalling_releases_and_deletes_what_is_ours_once_the_controller_has_
     let listed = run(&clusterless, &["cleanup"], 0).await;
     assert_line(&listed, &[&kept_address.to_string(), "stays"]);
     assert_eq!(s.cloud.load_balancers().await.len(), 3);
+    assert_line(&listed, &["6 steps"]);
+
+    let octavia = Proxy::start(Server::Octavia).await;
+    let id = text(&row["load_balancer"]["id"]);
+    let its_deletion = Rule::when(move |call| call.is_write() && call.path.contains(&id));
+    octavia.inject(its_deletion, Fault::answer(500, "out of order"));
+    let hindered = clusterless.clone().through(&octavia);
+    let progress = run(&hindered, &["cleanup", "--yes"], 2).await;
+    assert_line(&progress, &["cannot delete load balancer", "out of order"]);
+    assert_line(&progress, &["done: delete load balancer", "_kept"]);
+    let secrets = s.cloud.barbican.list("/secrets").await;
+    assert_eq!(secrets.len(), 1, "a secret went before its load balancer");
     let progress = run(&clusterless, &["cleanup", "--yes"], 0).await;
-    assert_line(&progress, &["[6/6] done: delete security group"]);
+    assert_line(&progress, &["[4/4] done: delete security group"]);
 
     let remaining = text(&s.cloud.load_balancer().await["name"]);
     assert!(remaining.ends_with("theirs"));
