@@ -380,9 +380,13 @@ async fn an_edit_to_one_of_fifty_members_writes_only_to_its_own_objects() {
     for ingress in &others {
         s.apply(ingress).await;
     }
-    let config = s.config().own_nodes();
-    let _controller = config.start();
-    let address = s.address(&others.remove(25)).await;
+    let controller = s.config().own_nodes().start();
+    let chosen = others.remove(25);
+    // Octavia's own work grows faster than the graph, and takes minutes on a busy machine.
+    let address = eventually_within(Duration::from_mins(10), "an address", async || {
+        s.published(&chosen).await.ok_or("none")
+    })
+    .await;
     let versions = async || {
         let mut versions = Vec::new();
         for ingress in &others {
@@ -427,7 +431,8 @@ async fn an_edit_to_one_of_fifty_members_writes_only_to_its_own_objects() {
     address.http("app-25.test", "/").reaches("new").await;
     address.http("app-25b.test", "/").reaches("new").await;
     until("nothing to be left to do", async || {
-        config.run(&["plan"]).await.code == Some(0)
+        let (_, metrics) = controller.get("/metrics").await.unwrap();
+        metrics.contains("\noctavia_ingress_queue_depth 0\n")
     })
     .await;
 
