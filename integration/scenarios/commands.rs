@@ -122,7 +122,7 @@ async fn plan_shows_a_takeover_from_the_go_controller_and_cleanup_leaves_its_obj
             .await["id"],
     );
     s.cloud.active(&id).await;
-    s.apply_web().await;
+    let _ = s.apply_web().await;
 
     let (config, calls) = (s.config(), s.calls(Server::Octavia));
     let plan = run(&config, &["plan"], 1).await;
