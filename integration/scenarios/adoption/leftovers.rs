@@ -72,6 +72,10 @@ impl<'a> Leftovers<'a> {
         self.listener = Value::Null;
     }
 
+    pub fn set_on_listener(&mut self, field: &str, value: Value) {
+        self.listener[field] = value;
+    }
+
     /// Stores a Kubernetes Secret in Barbican, and returns its reference.
     pub async fn secret(&self, name: &str, certificate: &Certificate) -> String {
         let pem = format!("{}{}", certificate.key_pem, certificate.chain_pem);

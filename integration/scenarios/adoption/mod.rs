@@ -213,7 +213,7 @@ async fn half_finished_load_balancers_are_completed() {
 }
 
 #[tokio::test]
-async fn edits_that_the_go_controller_ignored_take_effect() {
+async fn edits_that_the_go_controller_ignored_take_effect_behind_the_same_allow_list() {
     let s = Scenario::start().await;
     s.services(&["web"]).await;
     let node = s.node("a").create().await;
@@ -224,26 +224,30 @@ async fn edits_that_the_go_controller_ignored_take_effect() {
     // It was public and plain, and has since been made internal and given TLS.
     let mut go = Leftovers::new(&s, Release::Latest, "web", &node);
     go.policy("web.test", "/", "web").await;
+    go.set_on_listener("allowed_cidrs", json!(["10.99.0.0/25"]));
     go.secret("tls", &certificate).await;
     let built = go.create().await;
     let public = go.floating_ip(&built).await;
     let ingress = s.ingress("web").route("web.test", "/", "web");
+    let ingress = ingress.annotate("whitelist-source-range", "10.99.0.0/25");
     let ingress = ingress.tls(&["web.test"], "tls");
     apply_published(&s, &ingress, built.vip).await;
     public.http("web.test", "/").reaches("web").await;
 
-    let plain = built.vip.http("web.test", "/").steadily().await;
+    let http = built.vip.http("web.test", "/");
+    let https = built.vip.https("web.test", "/").trusting(&ca);
+    let plain = http.steadily().await;
+    let stranger = async |request: &Request| request.clone().from("10.99.0.200").steadily().await;
+    let strangers = [stranger(&http).await, stranger(&https).await];
     let _controller = config(&s).start();
     adopted(&s, &ingress, &built).await;
-    built
-        .vip
-        .https("web.test", "/")
-        .trusting(&ca)
-        .reaches("web")
-        .await;
+    https.reaches("web").await;
     s.at_rest().await;
 
     plain.stop().await.assert_only(&["web"]);
+    for stranger in strangers {
+        assert_eq!(stranger.stop().await.phases(), [Outcome::Unreachable]);
+    }
     assert_eq!(floating_ip(&s, public).await, None);
     assert_eq!(stored_secrets(&s).await.len(), 1);
 }
