@@ -163,18 +163,12 @@ async fn each_kind_of_refusal_gets_its_own_treatment() {
     assert_eq!(request.outcome().await, "shop");
 }
 
-/// Cuts each list to one object, with a link that drops the filters as Octavia's do.
-fn one_per_page(answer: &mut Value) {
-    let fields = answer.as_object_mut().unwrap();
-    let long = |(key, list): (&String, &Value)| {
-        let pages = key != "versions" && !key.ends_with("_links");
-        (pages && list.as_array()?.len() > 1).then(|| key.clone())
-    };
-    if let Some(key) = fields.iter().find_map(long) {
-        fields[&key].as_array_mut().unwrap().truncate(1);
-        let marker = text(&fields[&key][0]["id"]);
-        let link = json!([{"rel": "next", "href": format!("/{key}?marker={marker}")}]);
-        fields.insert(format!("{key}_links"), link);
+/// As on a cloud whose operator has set the largest page to one object.
+fn one_per_page(path: &str) -> String {
+    match path.contains('?') {
+        true => path.replace("&limit=100", "") + "&limit=1",
+        false if path.ends_with("/members") => format!("{path}?limit=1"),
+        false => path.into(),
     }
 }
 
@@ -182,11 +176,16 @@ fn one_per_page(answer: &mut Value) {
 async fn lists_in_pages_or_with_their_filters_ignored_change_no_plan() {
     let s = Scenario::start().await;
     s.services(&["web", "shop"]).await;
+    issue(&s).await;
+    s.apply(&s.secret("www", &Authority::generate().issue(&["www.test"])))
+        .await;
     let proxies = Proxies::start().await;
     let config = proxies.config(&s);
     let controller = config.start();
     let ingresses = [
-        public_web(&s).route("web.test", "/shop", "shop"),
+        (public_web(&s).route("web.test", "/shop", "shop"))
+            .tls(&["web.test"], "tls")
+            .tls(&["www.test"], "www"),
         (s.ingress("shop").route("shop.test", "/", "shop")).annotate("internal", "false"),
     ];
     for ingress in &ingresses {
@@ -198,8 +197,8 @@ async fn lists_in_pages_or_with_their_filters_ignored_change_no_plan() {
     controller.kill();
     let finds_nothing_to_do = async || config.run(&["plan"]).await.success();
 
-    for proxy in [&proxies.octavia, &proxies.neutron] {
-        proxy.inject(Rule::all(), Fault::rewrite(one_per_page));
+    for proxy in proxies.each() {
+        proxy.inject(Rule::all(), Fault::Divert(one_per_page));
     }
     finds_nothing_to_do().await;
     let calls = proxies.calls();
@@ -215,6 +214,7 @@ async fn lists_in_pages_or_with_their_filters_ignored_change_no_plan() {
     for collection in ["loadbalancers", "pools", "members", "floatingips"] {
         assert!(paged.contains(&collection), "{collection}: {paged:?}");
     }
+    assert!(calls.iter().any(|call| call.path.contains("offset=1")));
 
     proxies.heal();
     for kind in ["listeners", "pools", "l7policies"] {

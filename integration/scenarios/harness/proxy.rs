@@ -47,6 +47,8 @@ pub enum Fault {
     Oversized(usize),
     /// The real answer, edited.
     Rewrite(Arc<dyn Fn(&mut Value) + Send + Sync>),
+    /// Forwards to this function of the path and query.
+    Divert(fn(&str) -> String),
     /// Calls a hook, such as [`super::Controller::killer`], then goes on with the inner fault.
     Hook(Hook, Box<Fault>),
     /// Only forwards, so that the rule counts calls.
@@ -334,6 +336,11 @@ impl Shared {
                     let mut json = serde_json::from_slice(&body)?;
                     edit(&mut json);
                     return Ok(Response::from_parts(head, json.to_string().into_bytes()));
+                }
+                Fault::Divert(divert) => {
+                    let mut diverted = request.clone();
+                    *diverted.uri_mut() = divert(&request.uri().to_string()).parse().unwrap();
+                    return self.clone().forward(diverted, index).await;
                 }
                 Fault::LoseAnswer(then) => {
                     forward().await?;

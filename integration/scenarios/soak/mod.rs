@@ -14,7 +14,7 @@ use world::World;
 
 const KILLS_PER_ROUND: usize = 40;
 /// Paces the changes by the controller's work, so a slow machine runs the same soak.
-const CALLS_PER_CHANGE: usize = 60;
+const CALLS_PER_CHANGE: usize = 30;
 
 fn setting<T: std::str::FromStr>(name: &str, default: T) -> T {
     let parse = |text: String| text.parse().ok().expect("a number");

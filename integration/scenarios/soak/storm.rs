@@ -110,8 +110,8 @@ fn kills(controller: &Controller) -> [(&'static str, Odds, Fault); 2] {
     let kill = || Fault::hook(controller.killer());
     let after = kill().after_forwarding();
     [
-        ("kills before a call", odds(0.002, 0.08), kill()),
-        ("kills after a write", odds(0.0, 0.25), after),
+        ("kills before a call", odds(0.008, 0.1), kill()),
+        ("kills after a write", odds(0.0, 0.45), after),
     ]
 }
 
@@ -124,16 +124,16 @@ fn faults() -> Vec<(&'static str, Odds, Fault)> {
     let [lost_by_closing, lost_by_504] = lost;
     let garbled = Fault::status(200);
     vec![
-        ("connections closed", odds(0.03, 0.02), closed),
-        ("500", odds(0.03, 0.01), Fault::status(500)),
-        ("503", odds(0.03, 0.04), Fault::status(503)),
+        ("connections closed", odds(0.04, 0.02), closed),
+        ("500", odds(0.04, 0.01), Fault::status(500)),
+        ("503", odds(0.04, 0.04), Fault::status(503)),
         ("429 with Retry-After", odds(0.004, 0.02), throttled),
         ("401", odds(0.01, 0.02), Fault::status(401)),
         ("409 locked", odds(0.0, 0.04), locked),
         ("200 with the wrong body", odds(0.004, 0.0), garbled),
-        ("time-outs", odds(0.0005, 0.005), Fault::Hang),
-        ("done, then closed", odds(0.01, 0.06), lost_by_closing),
-        ("done, then 504", odds(0.0, 0.06), lost_by_504),
-        ("504, then done 2 s later", odds(0.0, 0.06), late),
+        ("time-outs", odds(0.001, 0.005), Fault::Hang),
+        ("done, then closed", odds(0.02, 0.1), lost_by_closing),
+        ("done, then 504", odds(0.0, 0.1), lost_by_504),
+        ("504, then done 2 s later", odds(0.0, 0.1), late),
     ]
 }
