@@ -16,7 +16,7 @@ use jiff::Timestamp;
 
 pub use record::{Placement, Record};
 
-use crate::balancer::{Address, Head, Id, Identity, Key, Owner};
+use crate::balancer::{Address, Id, Identity, Key, Observed, Origin, Owner};
 use crate::model::{Ingress, IngressClass, Name, Snapshot};
 use crate::translate::{self, Participant};
 use class::{Selection, Verdict};
@@ -89,25 +89,24 @@ impl Assignment {
             .collect()
     }
 
-    /// Whether clients may depend on this load balancer. A published address counts too, unless
-    /// the record shows that it is another's: the Go controller kept no record.
-    pub fn has_served(&self, head: &Head) -> bool {
-        self.claims().any(
-            |Claim {
-                 participant,
-                 record,
-             }| {
-                let mut known = record
-                    .placements
-                    .iter()
-                    .filter_map(|p| p.load_balancer.as_ref())
-                    .peekable();
-                match known.peek() {
-                    Some(_) => known.any(|id| *id == head.id),
-                    None => !participant.ingress.addresses.is_empty(),
-                }
-            },
-        )
+    /// Whether clients may depend on the load balancer that is there.
+    pub fn has_served(&self, observed: &Observed) -> bool {
+        let Some(lb) = &observed.load_balancer else {
+            return false;
+        };
+        let recorded = self.served_by();
+        if !recorded.is_empty() {
+            return recorded.contains(&lb.head.id);
+        }
+        // The Go controller kept no record, and ours can be lost.
+        let published = self.published();
+        let attached = observed
+            .floating_ips
+            .iter()
+            .filter(|ip| observed.is_attached(ip));
+        let mut addresses = attached.map(|ip| ip.address).chain(lb.head.vip);
+        addresses.any(|address| published.contains(&address))
+            || (lb.origin() != Origin::Created && !published.is_empty())
     }
 
     /// What the departed last wished for their floating IP, and whether to keep it.
@@ -194,9 +193,10 @@ pub fn is_needed(identity: &Identity, snapshot: &Snapshot, key: &Key, now: Times
                     == Verdict::Unknown)
             && wanted_owner(ingress, None, None).key() == *key
     };
-    let assignment = assign(identity, snapshot, now).remove(key);
-    assignment.is_some_and(|a| !a.served.is_empty() || !a.frozen.is_empty())
-        || snapshot.ingresses.values().any(may_be_ours)
+    match assign(identity, snapshot, now).remove(key) {
+        Some(assignment) => !assignment.served.is_empty() || !assignment.frozen.is_empty(),
+        None => snapshot.ingresses.values().any(may_be_ours),
+    }
 }
 
 struct Judged {
@@ -260,6 +260,7 @@ fn judge(identity: &Identity, snapshot: &Snapshot, ingress: &Arc<Ingress>) -> Op
     let class = selection.class.filter(|_| selected).cloned();
     let owner = wanted_owner(ingress, class.as_deref(), stored.as_ref());
     let record = Record {
+        ingress: ingress.name.to_string(),
         cluster: identity.cluster_name.clone(),
         class: identity.class.clone(),
         asked: selection.asked.map(str::to_owned),
@@ -325,8 +326,7 @@ fn why_frozen(
 /// An Ingress whose `group` cannot be read stays where it is.
 fn wanted_owner(ingress: &Ingress, class: Option<&IngressClass>, stored: Option<&Record>) -> Owner {
     let current = || Some(stored?.placements.first()?.owner.clone());
-    let owner =
-        translate::owner(ingress, class).filter(|_| !ingress.acme_solver || stored.is_none());
+    let owner = translate::owner(ingress, class);
     owner
         .or_else(current)
         .unwrap_or_else(|| alone(&ingress.name))

@@ -18,6 +18,8 @@ const MAX_PLACEMENTS: usize = 32;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Record {
+    /// Whose record it is, as `namespace/name`. A copy of the manifest brings the annotation along.
+    pub ingress: String,
     /// The controller's `cluster-name`.
     pub cluster: String,
     /// The controller's `ingress.class`.
@@ -67,7 +69,7 @@ impl Record {
                 .is_none_or(|namespace| namespace == ingress.name.namespace)
         });
         record.placements.truncate(MAX_PLACEMENTS);
-        Some(record)
+        (record.ingress == ingress.name.to_string()).then_some(record)
     }
 
     /// Whether the controller with these settings wrote it. Either may have changed since.

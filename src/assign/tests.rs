@@ -1,6 +1,7 @@
 use jiff::SignedDuration;
 
 use super::*;
+use crate::balancer::{Head, LoadBalancer};
 use crate::model::{CONTROLLER, FINALIZER, HostRule, PREFIX};
 
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
@@ -295,7 +296,7 @@ fn a_forged_record_reaches_no_other_namespace() {
 #[test]
 fn a_stored_record_reads_and_writes_the_same() {
     let stored = concat!(
-        r#"{"cluster":"prod","class":"openstack","asked":"public","ingress-class":"public","address":"192.0.2.1","#,
+        r#"{"ingress":"shop/web","cluster":"prod","class":"openstack","asked":"public","ingress-class":"public","address":"192.0.2.1","#,
         r#""placements":[{"owner":{"class-group":{"name":"all"}},"load-balancer":"1"},"#,
         r#"{"owner":{"group":{"namespace":"shop","name":"g"}}},"#,
         r#"{"owner":{"ingress":{"namespace":"shop","name":"web"}},"load-balancer":"2","until":"2027-01-02T03:04:05Z"}]}"#
@@ -309,4 +310,83 @@ fn a_stored_record_reads_and_writes_the_same() {
             .as_deref(),
         Some(stored)
     );
+}
+
+#[test]
+fn a_copy_of_the_manifest_has_nothing_to_do_with_the_originals_load_balancer() {
+    let mut world = serving_web();
+    world.ingress("copy").state = world.ingress("web").state.clone();
+    assert_eq!(
+        world.summary(),
+        [
+            "Ingress shop/copy: copy staying",
+            "Ingress shop/web: web staying"
+        ]
+    );
+}
+
+#[test]
+fn a_solver_does_not_outstay_the_ingress_that_it_joined() {
+    let mut world = World::new();
+    for name in ["web", "solver"] {
+        let ingress = world.ingress(name);
+        ingress.rules = vec![HostRule {
+            host: Some("a.example.com".into()),
+            paths: Vec::new(),
+        }];
+        ingress.acme_solver = name == "solver";
+    }
+    world.serve_all();
+    world.ingress("web").deleting = true;
+    assert!(!world.needs("web"));
+}
+
+#[test]
+fn a_former_member_does_not_keep_the_last_one_from_leaving() {
+    let mut world = World::new();
+    world.join("last", "all");
+    world.serve_all();
+    world.join("former", "all");
+    world.ingress("former").class_name = None;
+    world.ingress("last").deleting = true;
+    let group = Owner::Group {
+        namespace: "shop".into(),
+        name: "all".into(),
+    };
+    assert!(!is_needed(
+        &world.identity,
+        &world.snapshot,
+        &group.key(),
+        NOW
+    ));
+}
+
+#[test]
+fn another_controllers_address_does_not_make_a_load_balancer_one_that_has_served() {
+    let mut world = World::new();
+    world.ingress("web").addresses = vec!["192.0.2.1".into()];
+    let (_, assignment) = assign(&world.identity, &world.snapshot, NOW)
+        .pop_first()
+        .unwrap();
+    for (vip, has_served) in [("10.0.0.9", false), ("192.0.2.1", true)] {
+        let description = world
+            .identity
+            .load_balancer_description(&assignment.owner, Origin::Created);
+        let head = Head {
+            description,
+            vip: vip.parse().ok(),
+            ..Head::default()
+        };
+        let load_balancer = Some(LoadBalancer {
+            head,
+            ..LoadBalancer::default()
+        });
+        assert_eq!(
+            assignment.has_served(&Observed {
+                load_balancer,
+                ..Observed::default()
+            }),
+            has_served
+        );
+    }
 }

@@ -25,6 +25,8 @@ pub enum Feature {
     Redirects,
     AllowList,
     AvailabilityZones,
+    /// Earlier releases answer a batch update without members with a 500.
+    EmptyBatches,
     TlsVersions,
     Http2,
     Hsts,
@@ -44,7 +46,7 @@ impl Feature {
             Self::BackendTls => (8, "Stein"),
             Self::Redirects => (9, "Stein"),
             Self::AllowList => (12, "Train"),
-            Self::AvailabilityZones => (14, "Ussuri"),
+            Self::AvailabilityZones | Self::EmptyBatches => (14, "Ussuri"),
             Self::TlsVersions => (17, "Victoria"),
             Self::Http2 => (20, "Victoria"),
             Self::Hsts => (27, "2023.2"),

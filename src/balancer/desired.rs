@@ -23,6 +23,8 @@ pub struct Desired {
     pub awaits_certificate: bool,
     /// Every Ingress is past a limit, so the lack of routes is nobody's wish.
     pub oversized: bool,
+    /// Why the Go controller's load balancer is not to be adopted yet.
+    pub objection: Option<&'static str>,
     /// The addresses of the nodes that the members are on, for the security group.
     pub machines: BTreeSet<IpAddr>,
 }

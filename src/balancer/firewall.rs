@@ -50,6 +50,12 @@ pub enum FirewallStep {
         name: String,
         description: String,
     },
+    /// Makes one of the Go controller's groups ours.
+    MarkGroup {
+        id: Id,
+        name: String,
+        description: String,
+    },
     DeleteGroup {
         id: Id,
     },
@@ -72,6 +78,7 @@ impl fmt::Display for FirewallStep {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::CreateGroup { name, .. } => write!(f, "create security group {name}"),
+            Self::MarkGroup { id, .. } => write!(f, "take over security group {id}"),
             Self::DeleteGroup { id } => write!(f, "delete security group {id}"),
             Self::Open { openings, .. } => {
                 let ports = openings

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
-    Action, Check, Id, ListenerSettings, PoolProtocol, PoolSettings, Port, Rule, legacy, mark,
+    Action, Check, Id, ListenerSettings, Mark, PoolProtocol, PoolSettings, Port, Rule, legacy, mark,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -73,6 +73,13 @@ pub struct Head {
     pub created_at: Timestamp,
     /// Moves with every write to a child, at a grain of one second.
     pub updated_at: Option<Timestamp>,
+}
+
+impl Head {
+    /// `None` until it is adopted.
+    pub fn mark(&self) -> Option<Mark> {
+        Mark::in_description(&self.description)
+    }
 }
 
 /// `provisioning_status`. A `DELETED` load balancer is not observed at all.

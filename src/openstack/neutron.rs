@@ -94,6 +94,14 @@ impl Cloud {
                 let body = json!({"security_group": {"name": name, "description": description}});
                 Request::post(Network, &["security-groups"], body)
             }
+            FirewallStep::MarkGroup {
+                id,
+                name,
+                description,
+            } => {
+                let body = json!({"security_group": {"name": name, "description": description}});
+                Request::put(Network, &["security-groups", id.as_str()], body)
+            }
             FirewallStep::DeleteGroup { id } => {
                 return self
                     .delete(&Request::delete(Network, &["security-groups", id.as_str()]))

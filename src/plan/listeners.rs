@@ -85,7 +85,8 @@ impl<'a> ListenerPlan<'a> {
         }
     }
 
-    /// A rule that HAProxy cannot parse fails every other write, so a faulty surplus goes first.
+    /// A rule that HAProxy cannot parse fails every other write, so a surplus policy with a
+    /// faulty rule goes first. One that is faulty itself is still run, and waits its turn.
     pub fn remove_poison(&mut self, script: &mut Script) {
         if self.state.is_some() {
             for policy in self
@@ -93,7 +94,7 @@ impl<'a> ListenerPlan<'a> {
                 .surplus
                 .iter()
                 .rev()
-                .filter(|policy| policy.is_faulty())
+                .filter(|policy| policy.rules.iter().any(|rule| rule.faulty))
             {
                 policies::delete(self.port, policy, script);
                 self.removed.push(&policy.id);

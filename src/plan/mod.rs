@@ -77,6 +77,15 @@ impl Plan {
                 .iter()
                 .all(|planned| planned.stage == Stage::Tidy)
     }
+
+    /// As [`Self::is_serving`], but perhaps not at the public address yet.
+    pub fn is_routed(&self) -> bool {
+        self.hold.is_none()
+            && self
+                .steps
+                .iter()
+                .all(|planned| planned.stage != Stage::Serve)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -129,6 +138,10 @@ pub enum Hold {
          HTTPS or wedge it. It is left as it is until every TLS Secret holds a usable certificate"
     )]
     LostCertificate(Id),
+    #[error(
+        "the Go controller's load balancer is left as it is, and follows no change, because {0}"
+    )]
+    Unadopted(&'static str),
     #[error("no load balancer is built or changed until the Ingress is within the limits")]
     Oversized,
 }
@@ -136,6 +149,9 @@ pub enum Hold {
 pub fn plan(context: &Context<'_>, desired: &Desired, observed: &Observed) -> Plan {
     let mut script = Script::default();
     let existing = observed.load_balancer.as_ref();
+    if let Some(why) = desired.objection {
+        return script.held(Hold::Unadopted(why));
+    }
     let mut address = AddressPlan::new(context, desired, observed);
     address.prepare(&mut script);
 

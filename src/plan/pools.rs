@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::mem::discriminant;
 
 use super::{Context, Script, Stage, create, words};
-use crate::balancer::{Backend, Desired, Id, LoadBalancer, Member, Monitor, Pool, Step};
+use crate::balancer::{Backend, Desired, Feature, Id, LoadBalancer, Member, Monitor, Pool, Step};
 
 /// Room for what surrounds the members in a batch update.
 const BATCH_ENVELOPE_BYTES: usize = 20;
@@ -84,16 +84,7 @@ impl<'a> Pools<'a> {
     }
 
     pub fn tidy(self, script: &mut Script) {
-        for (name, backend) in &self.desired.backends {
-            if let Some(id) = self.created.get(name.as_str()) {
-                monitor(id, None, backend, script);
-            } else if let Some(pool) = self.paired.get(name.as_str()) {
-                monitor(&pool.id, pool.monitor.as_ref(), backend, script);
-                if !pool.faulty && (pool.name != *name || pool.settings != backend.settings) {
-                    update(pool, name, backend, Stage::Tidy, script);
-                }
-            }
-        }
+        // First, as it frees quota for the monitors.
         let needed: HashSet<_> = self.paired.values().map(|pool| &pool.id).collect();
         for pool in &self.load_balancer.pools {
             if pool.has_our_name() && !pool.borrowed && !needed.contains(&pool.id) {
@@ -105,6 +96,16 @@ impl<'a> Pools<'a> {
                         id: pool.id.clone(),
                     },
                 );
+            }
+        }
+        for (name, backend) in &self.desired.backends {
+            if let Some(id) = self.created.get(name.as_str()) {
+                monitor(id, None, backend, script);
+            } else if let Some(pool) = self.paired.get(name.as_str()) {
+                monitor(&pool.id, pool.monitor.as_ref(), backend, script);
+                if !pool.faulty && (pool.name != *name || pool.settings != backend.settings) {
+                    update(pool, name, backend, Stage::Tidy, script);
+                }
             }
         }
     }
@@ -121,7 +122,8 @@ impl<'a> Pools<'a> {
         } = self.context;
         let (label, subnet) = (&backend.label, &site.member_subnet);
         let bytes = create::members_bytes(&backend.members, site) + BATCH_ENVELOPE_BYTES;
-        if capabilities.batch_members && bytes <= capabilities.body_limit {
+        let expressible = !backend.members.is_empty() || capabilities.has(Feature::EmptyBatches);
+        if capabilities.batch_members && expressible && bytes <= capabilities.body_limit {
             let members = backend.members.iter().copied().collect();
             let step = Step::SetMembers {
                 pool: pool.clone(),

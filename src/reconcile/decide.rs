@@ -146,6 +146,16 @@ impl Reconciler {
         });
         (refusals.setbacks).apply(&mut translation, participants, observed);
 
+        // Those who move away are to keep their old address, whichever they ask for at the new place.
+        let adopted = observed.head().is_some_and(|head| head.mark().is_some());
+        let desired = &mut translation.desired;
+        if adopted
+            && assignment.staying().next().is_none()
+            && matches!(desired.address, Address::Allocated | Address::Named(_))
+        {
+            desired.address = Address::Unchanged;
+        }
+
         let named = matches!(translation.desired.address, Address::Named(_));
         let mut abandoned_ports = Vec::new();
         for (id, key) in wish.abandoned.iter().filter(|_| named) {
@@ -168,9 +178,7 @@ impl Reconciler {
             site: &self.site,
             capabilities: &capabilities,
             published: &assignment.published(),
-            has_served: observed
-                .head()
-                .is_some_and(|head| assignment.has_served(head)),
+            has_served: assignment.has_served(observed),
             abandoned_ports: &abandoned_ports,
         };
         let plan = plan::plan(&context, &translation.desired, observed);

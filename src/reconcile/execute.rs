@@ -12,7 +12,7 @@ use super::poller::Settled;
 use super::view::View;
 use super::{Error, Reconciler};
 use crate::assign::Assignment;
-use crate::balancer::{Capabilities, Id, Port, Status, Step, mark};
+use crate::balancer::{Capabilities, Feature, Id, Port, Status, Step, mark};
 use crate::openstack::{self, Cloud, Kind};
 use crate::plan::Planned;
 use crate::translate;
@@ -43,8 +43,8 @@ struct Wait {
 }
 
 enum Embargo {
-    /// The step with these words, whose outcome is unknown.
-    Repeat(String),
+    /// This step, whose outcome is unknown.
+    Repeat(Box<Planned>),
     /// Creating, as the last load balancer ended in ERROR.
     Create,
 }
@@ -67,7 +67,7 @@ impl<'a> Executor<'a> {
         let (embargo, until) = self.embargo.as_ref()?;
         let left = until.checked_duration_since(Instant::now())?;
         match embargo {
-            Embargo::Repeat(says) => (*says == planned.says).then_some(left.min(LOOK_AGAIN)),
+            Embargo::Repeat(lost) => repeats(lost, planned).then_some(left.min(LOOK_AGAIN)),
             Embargo::Create => {
                 matches!(planned.step, Step::CreateLoadBalancer { .. }).then_some(left)
             }
@@ -83,7 +83,11 @@ impl<'a> Executor<'a> {
         impatient: bool,
     ) -> Result<bool, Error> {
         info!("{}", planned.says);
-        let error = match cloud.execute(&planned.step).await {
+        let sent = match self.view.obstacle(&planned.step) {
+            Some(error) => Err(error.clone()),
+            None => cloud.execute(&planned.step).await,
+        };
+        let error = match sent {
             Ok(outcome) => {
                 self.accepted(planned, outcome);
                 return Ok(true);
@@ -92,7 +96,7 @@ impl<'a> Executor<'a> {
         };
         if error.kind() == Kind::OutcomeUnknown && planned.step.would_double() {
             self.embargo = Some((
-                Embargo::Repeat(planned.says.clone()),
+                Embargo::Repeat(planned.clone().into()),
                 Instant::now() + GRACE,
             ));
         }
@@ -114,7 +118,7 @@ impl<'a> Executor<'a> {
             && head.is_some_and(|head| head.status == Status::Error)
         {
             self.embargo = Some((Embargo::Create, Instant::now() + self.rebuilds.next()));
-        } else if matches!(&self.embargo, Some((Embargo::Repeat(says), _)) if *says == planned.says)
+        } else if matches!(&self.embargo, Some((Embargo::Repeat(lost), _)) if repeats(lost, planned))
         {
             self.embargo = None;
         }
@@ -169,7 +173,7 @@ impl<'a> Executor<'a> {
                 self.view.age();
             }
             (_, Kind::CertificateUnreadable) if impatient => {
-                return self.refuse_new_certificates(error);
+                return self.refuse_named_certificates(error);
             }
             // Some providers answer a populated create with a plain 500.
             (_, Kind::OutcomeUnknown) if populated && impatient => {
@@ -215,20 +219,27 @@ impl<'a> Executor<'a> {
     }
 
     /// Sets aside the secrets that Octavia names and is not serving yet. Returns whether there were any.
-    fn refuse_new_certificates(&mut self, error: &openstack::Error) -> bool {
-        let observed = &self.view.observed;
-        let served = observed
-            .listener(Port::Https)
-            .map_or(&[][..], |listener| &listener.config.certificates);
-        let named = observed.secrets.iter().filter(|secret| {
-            !served.contains(&secret.id) && error.cloud_words().contains(secret.id.as_str())
-        });
-        let before = self.refusals.certificates.len();
-        let fingerprints = named.filter_map(|secret| mark::secret_fingerprint(&secret.name));
-        self.refusals
-            .certificates
-            .extend(fingerprints.map(|each| (each.to_owned(), error.to_string())));
-        self.refusals.certificates.len() > before
+    fn refuse_named_certificates(&mut self, error: &openstack::Error) -> bool {
+        let listener = self.view.observed.listener(Port::Https);
+        let served = listener
+            .map(|listener| listener.config.certificates.clone())
+            .unwrap_or_default();
+        let is_named = |id: &Id| !served.contains(id) && error.cloud_words().contains(id.as_str());
+        self.refuse_certificates(is_named, &error.to_string())
+    }
+
+    fn refuse_certificates(&mut self, at_fault: impl Fn(&Id) -> bool, why: &str) -> bool {
+        let refused = &mut self.refusals.certificates;
+        let before = refused.len();
+        let secrets = self
+            .view
+            .observed
+            .secrets
+            .iter()
+            .filter(|secret| at_fault(&secret.id));
+        let fingerprints = secrets.filter_map(|secret| mark::secret_fingerprint(&secret.name));
+        refused.extend(fingerprints.map(|each| (each.to_owned(), why.to_owned())));
+        refused.len() > before
     }
 
     /// Waits until the load balancer is no longer pending. May be cancelled and called again.
@@ -266,8 +277,9 @@ impl<'a> Executor<'a> {
         };
         match step {
             _ if ours.as_ref() != Some(&head.id) => self.view.doubt_head(),
+            // Some releases lose parts of a populated create.
             Step::CreateLoadBalancer { .. } if head.status == Status::Active => {
-                self.view.built(head)
+                self.view.reread(head)
             }
             Step::CreateLoadBalancer { .. } => {
                 // Some clouds fail only at populated creates, so every other try goes step by step.
@@ -278,7 +290,20 @@ impl<'a> Executor<'a> {
             _ if head.status == Status::Active
                 && cloud.took_effect(&step).await.map_err(Error::Observe)? =>
             {
-                self.view.settle(head);
+                // Only members that are known by id can be deleted one by one.
+                let version = cloud.version().await.map_err(Error::Observe)?;
+                match step {
+                    Step::SetMembers { .. } if version < Feature::EmptyBatches.since().0 => {
+                        self.view.reread(head)
+                    }
+                    _ => self.view.settle(head),
+                }
+            }
+            Step::UpdateListener { from, to, .. } if from.certificates != to.certificates => {
+                let is_new =
+                    |id: &Id| to.certificates.contains(id) && !from.certificates.contains(id);
+                self.refuse_certificates(is_new, &failed.to_string());
+                return Err(failed);
             }
             _ => return Err(failed),
         }
@@ -317,6 +342,13 @@ impl<'a> Executor<'a> {
         self.rebuilds.reset();
         self.refusals.populated_create = false;
     }
+}
+
+/// Stand-in ids differ from plan to plan, but the words do not. A second create doubles the load
+/// balancer whatever it holds.
+fn repeats(lost: &Planned, next: &Planned) -> bool {
+    let creates = |planned: &Planned| matches!(planned.step, Step::CreateLoadBalancer { .. });
+    lost.says == next.says || (creates(lost) && creates(next))
 }
 
 /// Whether trying again soon would meet the same answer.

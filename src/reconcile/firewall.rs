@@ -192,12 +192,30 @@ impl Situation {
 
 /// Returns whether the group now fits.
 async fn converge(identity: &Identity, cloud: &Cloud, wanted: &Accesses) -> Result<bool, Error> {
-    let steps = Situation::read(identity, cloud, wanted)
-        .await?
-        .steps(identity);
+    let situation = Situation::read(identity, cloud, wanted).await?;
+    let steps = situation.steps(identity);
     for step in &steps {
         info!("{step}");
-        cloud.execute_firewall(step).await?;
+        match (
+            cloud.execute_firewall(step).await,
+            step,
+            situation.needs.replaced.first(),
+        ) {
+            // The Go controller's groups, one for each Ingress, may be what fills the quota.
+            (Err(error), FirewallStep::CreateGroup { name, description }, Some(id))
+                if error.kind() == Kind::Quota =>
+            {
+                let (id, name, description) = (id.clone(), name.clone(), description.clone());
+                cloud
+                    .execute_firewall(&FirewallStep::MarkGroup {
+                        id,
+                        name,
+                        description,
+                    })
+                    .await?;
+            }
+            (outcome, ..) => outcome?,
+        }
     }
     Ok(!matches!(
         steps.first(),

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use std::time::Duration;
 
 use itertools::Itertools;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, warn};
 
 use super::Reconciler;
@@ -18,6 +19,9 @@ use crate::openstack::{self, Cloud};
 const RESYNCS_PER_FULL_READ: u64 = 60;
 /// Pike's lists can take minutes and gigabytes, so most resyncs there read by id.
 const RESYNCS_PER_COSTLY_LIST: u64 = 30;
+
+/// Most load balancers do without Barbican, so a resync does not wait long for it.
+const BARBICAN_LIMIT: Duration = Duration::from_secs(20);
 
 pub(super) type Surveys = watch::Receiver<Option<Rc<Survey>>>;
 
@@ -60,8 +64,9 @@ impl Survey {
             let (heads, health) = tokio::try_join!(cloud.load_balancers(), cloud.pool_health())?;
             Ok((Some(by_key(heads)), Some(health)))
         };
-        let (octavia, floating_ips, secrets) =
-            tokio::join!(octavia, cloud.floating_ips(), our_secrets(identity, cloud));
+        let secrets = timeout(BARBICAN_LIMIT, our_secrets(identity, cloud));
+        let (octavia, floating_ips, secrets) = tokio::join!(octavia, cloud.floating_ips(), secrets);
+        let secrets = secrets.unwrap_or_default();
         let (heads, health) = noted(octavia).unwrap_or_default();
         Self {
             started,

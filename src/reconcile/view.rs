@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until};
 use tracing::debug;
 
+use super::execute::is_lasting;
 use super::{Survey, Wish};
 use crate::assign::Assignment;
 use crate::balancer::{
@@ -43,6 +44,8 @@ pub(super) struct View {
     addresses: Age,
     secrets: Age,
     children: Children,
+    /// Why the secrets could not be read. Steps that do not rest on them can go on.
+    barbican_fault: Option<Error>,
     /// When the cloud was last read or written for it.
     touched: Option<Instant>,
 }
@@ -124,6 +127,7 @@ impl View {
             addresses: Age::Unknown,
             secrets: Age::Unknown,
             children: Children::Unknown(None),
+            barbican_fault: None,
             touched: None,
         }
     }
@@ -153,7 +157,7 @@ impl View {
                 } else {
                     Children::Presumed
                 };
-                if self.has_unknown_secret() {
+                if self.unknown_secrets().next().is_some() {
                     self.secrets = Age::Unknown;
                 }
             }
@@ -175,11 +179,9 @@ impl View {
 
     /// Whether all that `step` rests on is fresh. What is not will be read by [`Self::complete`].
     pub fn supports(&mut self, step: &Step) -> bool {
-        let tls = self.observed.listener(Port::Https).is_some();
-        // Each write makes Octavia fetch every certificate, and wedges it if one is gone.
         let other = match step.is_for_neutron() {
             true => Some(&mut self.addresses),
-            false => (tls || step.is_for_barbican()).then_some(&mut self.secrets),
+            false => self.rests_on_secrets(step).then_some(&mut self.secrets),
         };
         demand(other.into_iter().chain([&mut self.head]))
     }
@@ -189,8 +191,28 @@ impl View {
         demand([&mut self.head, &mut self.addresses, &mut self.secrets])
     }
 
+    /// Why `step` cannot be taken safely, for want of Barbican.
+    pub fn obstacle(&self, step: &Step) -> Option<&Error> {
+        self.barbican_fault
+            .as_ref()
+            .filter(|_| self.rests_on_secrets(step))
+    }
+
+    /// Each write makes Octavia fetch every certificate, and wedges it if one is gone.
+    fn rests_on_secrets(&self, step: &Step) -> bool {
+        step.is_for_barbican() || (step.locks() && self.observed.listener(Port::Https).is_some())
+    }
+
+    /// Others take and move floating IPs at any time, so a read of them is soon out of date.
+    pub fn age_addresses(&mut self) {
+        self.addresses = self.addresses.min(Age::Remembered);
+    }
+
     /// Ends a run of writes.
     pub fn age(&mut self) {
+        if self.barbican_fault.is_some() {
+            self.secrets = Age::Unknown;
+        }
         for age in [&mut self.head, &mut self.addresses, &mut self.secrets] {
             *age = (*age).min(Age::Remembered);
         }
@@ -257,8 +279,8 @@ impl View {
         }
     }
 
-    /// Takes in the head that followed a create. Some releases lose parts of a populated one.
-    pub fn built(&mut self, head: Head) {
+    /// Takes in the head that followed a write, after which the children have to be read.
+    pub fn reread(&mut self, head: Head) {
         self.settle(head);
         self.children = Children::Unknown(None);
     }
@@ -365,12 +387,13 @@ impl View {
             .flat_map(|listener| &listener.config.certificates)
     }
 
-    fn has_unknown_secret(&self) -> bool {
+    fn unknown_secrets(&self) -> impl Iterator<Item = &Id> {
         self.secrets_in_use()
-            .any(|id| self.observed.secrets.iter().all(|secret| secret.id != *id))
+            .filter(|id| self.observed.secrets.iter().all(|secret| secret.id != **id))
     }
 
     async fn read_secrets(&mut self, cloud: &Cloud, subject: Subject<'_>) -> Result<(), Error> {
+        self.barbican_fault = None;
         let adopted = self
             .observed
             .load_balancer
@@ -408,14 +431,28 @@ impl View {
             secrets.extend(others.into_iter().flatten());
             Ok::<_, Error>(secrets)
         };
-        self.observed.secrets = match read.await {
-            // Only a listener that uses Barbican has to wait for it. What is missed is collected later.
-            Err(error) if !tls || subject.is_removal() => {
+        match read.await {
+            Ok(secrets) => self.observed.secrets = secrets,
+            Err(error) if subject.is_removal() => {
+                // A resync collects what has our mark. Nothing would find the Go controller's later.
+                let mut claims = subject.wish.assignment.iter().flat_map(Assignment::claims);
+                if !is_lasting(error.kind()) && claims.any(|claim| !claim.ingress().tls.is_empty())
+                {
+                    return Err(error);
+                }
                 debug!(%error, "cannot list secrets");
-                Vec::new()
+                self.observed.secrets.clear();
             }
-            secrets => secrets?,
-        };
+            Err(error) => {
+                let unknown = self.unknown_secrets().map(|id| StoredSecret {
+                    id: id.clone(),
+                    name: String::new(),
+                });
+                let presumed: Vec<_> = unknown.collect();
+                self.observed.secrets.extend(presumed);
+                self.barbican_fault = Some(error);
+            }
+        }
         (self.secrets, self.touched) = (Age::Fresh, Some(Instant::now()));
         Ok(())
     }

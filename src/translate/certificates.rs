@@ -98,12 +98,15 @@ impl<'a> Certificates<'a> {
     /// An awaited Secret may replace one of another name, whose certificate then serves until it
     /// arrives. Not so in a group, where that may be the certificate of an Ingress that has left.
     fn bridge(&mut self, applicants: &[Applicant], live: &Live) {
-        let before = live.plain_hosts();
-        let was_redirected = |host: &String| before.get(host) == Some(&Plain::Redirected);
+        let (plain, secure) = (live.plain_hosts(), live.secure_hosts());
+        let was_secure =
+            |host: &String| secure.contains(host) || plain.get(host) == Some(&Plain::Redirected);
         let needs_one = |applicant: &Applicant| {
             applicant.ingress.tls.iter().any(|tls| {
                 self.cover(applicant, tls, Host::Any) == Cover::Nothing
-                    && (self.listed.is_empty() || tls.hosts.iter().any(was_redirected))
+                    && (self.listed.is_empty()
+                        || tls.hosts.is_empty()
+                        || tls.hosts.iter().any(was_secure))
             })
         };
         if applicants.iter().any(needs_one) {

@@ -17,6 +17,8 @@ pub struct Live<'a> {
     owner: &'a Owner,
     observed: &'a Observed,
     pools: BTreeMap<&'a str, &'a Pool>,
+    /// The pools that requests can reach.
+    routed: HashSet<&'a Id>,
     /// The secrets that port 443 uses and that still exist, its default first.
     pub secrets: Vec<&'a StoredSecret>,
     pub origin: Origin,
@@ -29,9 +31,16 @@ impl<'a> Live<'a> {
         let in_use = listener.into_iter().flat_map(|l| &l.config.certificates);
         let load_balancer = observed.load_balancer.as_ref();
         let pools = observed.pools().iter().rev();
+        let listeners = load_balancer.into_iter().flat_map(|lb| &lb.listeners);
+        let routed = listeners.flat_map(|listener| {
+            let live = listener.policies.iter().filter(|policy| policy.is_live());
+            live.filter_map(|policy| policy.config.action.pool())
+                .chain(&listener.config.default_pool)
+        });
         Self {
             owner,
             observed,
+            routed: routed.collect(),
             pools: pools.map(|pool| (pool.name.as_str(), pool)).collect(),
             secrets: in_use.filter_map(|id| stored.get(id).copied()).collect(),
             origin: load_balancer.map(LoadBalancer::origin).unwrap_or_default(),
@@ -50,7 +59,7 @@ impl<'a> Live<'a> {
         let prefix = pool_prefix(ingress);
         (self.pools.range(prefix.as_str()..))
             .take_while(|(name, _)| name.starts_with(&prefix))
-            .any(|(_, pool)| !pool.members.is_empty())
+            .any(|(_, pool)| !pool.members.is_empty() && self.routed.contains(&pool.id))
     }
 
     pub fn is_public(&self) -> bool {
@@ -86,6 +95,19 @@ impl<'a> Live<'a> {
         let policies = self.listeners().flat_map(|listener| &listener.policies);
         policies
             .map(|policy| (host_of(policy), policy.config.namespace.as_str()))
+            .collect()
+    }
+
+    /// The hosts that port 443 has routes for.
+    pub fn secure_hosts(&self) -> HashSet<String> {
+        let policies = self
+            .observed
+            .listener(Port::Https)
+            .into_iter()
+            .flat_map(|l| &l.policies);
+        policies
+            .filter(|policy| policy.is_live())
+            .map(host_of)
             .collect()
     }
 

@@ -7,6 +7,7 @@
 //!
 //! A user's mistake is a [`Problem`], never an error: it harms no other route or Ingress.
 
+mod adoption;
 mod applicant;
 mod backends;
 mod certificates;
@@ -116,6 +117,8 @@ pub fn translate(input: &Input) -> Translation {
     ) else {
         return translation;
     };
+    let address = translation.desired.address;
+    translation.desired.objection = adoption::objection(input.observed, live, &applicants, address);
     translation.left_out = refuse_oversized(live, &mut applicants, problems);
     translation.desired.oversized = applicants.is_empty();
     // An Ingress that is left out for its exposure does not lose its hosts to another namespace.

@@ -4,7 +4,7 @@ use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::Input;
-use super::applicant::Applicant;
+use super::applicant::{Applicant, Wish};
 use super::backends::closed_pool;
 use super::certificates::{Certificates, Cover};
 use super::live::Live;
@@ -46,7 +46,7 @@ impl<'a> PlainPort<'a> {
             && applicants.iter().any(|a| !a.ingress.tls.is_empty())
             && applicants
                 .iter()
-                .all(|a| a.solver || redirect_wish(a, problems).is_none());
+                .all(|a| a.solver || redirect_wish(a, problems).value().is_none());
         if !stays_closed {
             return Some(self.open_frontend(&decisions));
         }
@@ -115,7 +115,10 @@ impl<'a> PlainPort<'a> {
         let mut objectors = Vec::new();
         for applicant in applicants.iter().filter(|applicant| !applicant.solver) {
             let wish = redirect_wish(applicant, problems);
-            let redirects = wish.unwrap_or(self.live.origin != Origin::AdoptedWithHttp);
+            let unreadable = wish.is_invalid();
+            let redirects = wish
+                .value()
+                .unwrap_or(unreadable || self.live.origin != Origin::AdoptedWithHttp);
             for (host, cover) in self.tls_hosts(applicant, problems) {
                 if let Some((plain, winner)) = decisions.get(&host) {
                     if redirects && *plain == Plain::Served {
@@ -125,6 +128,9 @@ impl<'a> PlainPort<'a> {
                 }
                 let plain = match cover {
                     _ if !redirects => Plain::Served,
+                    _ if unreadable && self.as_before(&before, host) == Plain::Served => {
+                        Plain::Served
+                    }
                     Cover::Nothing => self.as_before(&before, host),
                     Cover::OtherNames if self.as_before(&before, host) == Plain::Served => {
                         Plain::Served
@@ -136,7 +142,7 @@ impl<'a> PlainPort<'a> {
             }
         }
         for applicant in applicants.iter().filter(|applicant| !applicant.solver) {
-            if redirect_wish(applicant, problems) == Some(false) {
+            if redirect_wish(applicant, problems) == Wish::Set(false) {
                 for host in self.hosts_of(applicant) {
                     if let Some((Plain::Closed | Plain::Redirected, winner)) = decisions.get(&host)
                     {
@@ -266,8 +272,6 @@ impl<'a> PlainPort<'a> {
     }
 }
 
-fn redirect_wish(applicant: &Applicant, problems: &mut Problems) -> Option<bool> {
-    applicant
-        .wish(Key::SslRedirect, values::boolean, problems)
-        .value()
+fn redirect_wish(applicant: &Applicant, problems: &mut Problems) -> Wish<bool> {
+    applicant.wish(Key::SslRedirect, values::boolean, problems)
 }

@@ -74,7 +74,10 @@ impl<'a> Shared<'a> {
             );
             problems.add(self.decider.name, Reason::IgnoredAnnotation, message);
         }
+        // What is attached may be the address that was meant, so it is kept.
+        let meant = named.is_invalid();
         let address = match (internal, named) {
+            (Wish::Set(true), Wish::Invalid) => Address::Internal,
             (Wish::Invalid, _) | (_, Wish::Invalid) => Address::Unchanged,
             (Wish::Set(false), Wish::Set(address)) => Address::Named(address),
             (Wish::Set(false), Wish::Unset) => Address::Allocated,
@@ -82,7 +85,10 @@ impl<'a> Shared<'a> {
             (_, Wish::Unset) => Address::Internal,
         };
         let keep = self.settle(Key::KeepFloatingIp, values::boolean, problems);
-        (address, matches!(keep, Wish::Set(true) | Wish::Invalid))
+        (
+            address,
+            meant || matches!(keep, Wish::Set(true) | Wish::Invalid),
+        )
     }
 
     pub fn replace_on_error(&self, problems: &mut Problems) -> bool {

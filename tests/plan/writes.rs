@@ -1,6 +1,6 @@
 //! The count of writes is the speed.
 
-use octavia_ingress_controller::balancer::{Port, Status, Step};
+use octavia_ingress_controller::balancer::{Port, Status, Step, Version};
 use octavia_ingress_controller::model::PathKind::{Exact, Prefix};
 use octavia_ingress_controller::plan::{Hold, Stage};
 
@@ -183,4 +183,15 @@ fn a_pool_that_is_not_ours_is_neither_used_nor_deleted() {
     world.ingress.rules[0].paths[0].target = service(1);
     world.converge();
     assert_eq!(world.observed.pools()[..2], before);
+}
+
+#[test]
+fn a_pool_is_emptied_member_by_member_where_an_empty_batch_fails() {
+    for (minor, expected) in [(13, 3), (14, 1)] {
+        let mut world = hosts(1);
+        world.capabilities.version = Version(minor);
+        world.converge();
+        world.resources.services.clear();
+        assert_eq!(writes(&mut world).0, expected);
+    }
 }

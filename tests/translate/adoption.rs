@@ -143,3 +143,49 @@ fn its_secret_serves_on_api_2_0_unless_it_is_gone() {
     let desired = world.translate().desired;
     assert!(desired.frontends.is_empty() && desired.awaits_certificate);
 }
+
+#[test]
+fn adoption_waits_where_following_the_ingress_would_close_or_expose_something() {
+    let objection = |edit: fn(&mut World)| {
+        let mut world = left_with_https();
+        edit(&mut world);
+        world.translate().desired.objection.unwrap_or("none")
+    };
+    assert_eq!(objection(|_| {}), "none");
+    assert!(objection(|w| w.add(with_tls(&[("whitelist-source-range", "oops")]))).contains("503"));
+    assert!(objection(|w| w.add(with_tls(&[("internal", "flase")]))).contains("floating IP"));
+
+    fn without_tls(annotations: &[(&str, &str)]) -> Ingress {
+        Ingress {
+            tls: Vec::new(),
+            ..with_tls(annotations)
+        }
+    }
+    assert!(objection(|w| w.add(without_tls(&[]))).contains("no tls"));
+    assert_eq!(
+        objection(|w| w.add(without_tls(&[("ssl-redirect", "false")]))),
+        "none"
+    );
+
+    fn restrict_by_hand(world: &mut World) {
+        let listener = &mut world.observed.load_balancer.as_mut().unwrap().listeners[0];
+        listener.config.settings.allowed = ["192.0.2.0/24".parse().unwrap()].into();
+    }
+    assert!(objection(restrict_by_hand).contains("allow-list"));
+    let opened = |world: &mut World| {
+        restrict_by_hand(world);
+        world.add(with_tls(&[("whitelist-source-range", "0.0.0.0/0")]));
+    };
+    assert_eq!(objection(opened), "none");
+}
+
+#[test]
+fn a_typo_in_ssl_redirect_neither_starts_nor_ends_a_redirect() {
+    let mut world = left_by_go(Port::Http, Compare::EqualTo, HOST);
+    world.add(with_tls(&[("ssl-redirect", "ture")]));
+    assert_eq!(plain_answer(&world, "/"), "Service default/web:80");
+    world.add(with_tls(&[("ssl-redirect", "true")]));
+    world.converge();
+    world.add(with_tls(&[("ssl-redirect", "ture")]));
+    assert_eq!(plain_answer(&world, "/"), "308 https://a.example.com");
+}

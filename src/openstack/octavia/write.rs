@@ -9,7 +9,7 @@ use super::Collection::{
     self, Listeners, LoadBalancers, Members, Monitors, Policies, Pools, Rules,
 };
 use super::body::{self, Body, Dialect};
-use super::wire::{Common, Created, Link};
+use super::wire::{self, Common, Created, Link};
 use crate::balancer::{Id, LoadBalancer, PolicyConfig, Step};
 use crate::openstack::request::Request;
 use crate::openstack::{Cloud, Error, Outcome, Service, unless_gone};
@@ -26,6 +26,15 @@ impl Cloud {
             let (pool, members) = try_join(self.find::<Common>(Pools, pool), members).await?;
             return Ok(pool.is_some_and(|pool| !pool.has_failed())
                 && !members.iter().flatten().any(Common::has_failed));
+        }
+        // Up to Train, and in early Ussuri, Octavia accepts new SNI certificates and keeps the old.
+        if let Step::UpdateListener { id, from, to } = step
+            && from.certificates != to.certificates
+        {
+            let listener = self.find::<wire::Listener>(Listeners, id).await?;
+            if listener.is_none_or(|listener| listener.certificates() != to.certificates) {
+                return Ok(false);
+            }
         }
         match target(step) {
             None | Some((_, LoadBalancers, _)) => Ok(true),
