@@ -85,7 +85,7 @@ async fn serve(
     events: &mut EventQueue,
     stop: &CancellationToken,
 ) -> Result<(), Error> {
-    let Setup { config, cloud } = setup;
+    let config = &setup.config;
     let readiness = Readiness::default();
     let probes = server::serve_probes(
         config.http.listen,
@@ -94,39 +94,9 @@ async fn serve(
         stop.clone(),
     );
     let controlling = async {
-        let Some((cluster, id)) = stop
-            .run_until_cancelled(connect(config))
-            .await
-            .transpose()?
-        else {
-            return Ok(());
-        };
-        info!(
-            api = cluster.ingress_api(),
-            cluster_id = id,
-            "watching Ingresses"
-        );
-        let lease = config.leader_election.enabled.then(|| lease_name(config));
-        let (watch, watching) = cluster.watch();
-        let leading = async {
-            watch.synced().await;
-            readiness.set(true);
-            loop {
-                let reconciler =
-                    Reconciler::new(config, &id, cluster.clone(), cloud.clone(), metrics.clone());
-                lead(&cluster, lease.as_deref(), &reconciler, &watch, metrics).await;
-            }
-        };
-        tokio::select! {
-            () = stop.cancelled() => {}
-            _ = async { tokio::join!(watching, leading, cluster.record_events(events)) } => {}
+        while let Some(connected) = stop.run_until_cancelled(connect(config)).await {
+            control(setup, connected?, metrics, &readiness, events, stop).await;
         }
-        metrics.set_leader(false);
-        if let Some(lease) = &lease {
-            cluster.resign(lease).await;
-        }
-        // What cannot be posted by now is still in the log.
-        let _ = timeout(FLUSH_LIMIT, cluster.flush_events(events)).await;
         Ok(())
     };
     let probes = async {
@@ -134,6 +104,45 @@ async fn serve(
         Ok(())
     };
     tokio::try_join!(controlling, probes).map(|((), ())| ())
+}
+
+/// Runs on one connection, until `stop` or until the cluster serves other APIs.
+async fn control(
+    Setup { config, cloud }: &Setup,
+    (cluster, id): (Cluster, String),
+    metrics: &Metrics,
+    readiness: &Readiness,
+    events: &mut EventQueue,
+    stop: &CancellationToken,
+) {
+    info!(
+        api = cluster.ingress_api(),
+        cluster_id = id,
+        "watching Ingresses"
+    );
+    let lease = config.leader_election.enabled.then(|| lease_name(config));
+    let (watch, watching) = cluster.watch();
+    let leading = async {
+        watch.synced().await;
+        readiness.set(true);
+        loop {
+            let reconciler =
+                Reconciler::new(config, &id, cluster.clone(), cloud.clone(), metrics.clone());
+            lead(&cluster, lease.as_deref(), &reconciler, &watch, metrics).await;
+        }
+    };
+    tokio::select! {
+        () = stop.cancelled() => {}
+        () = cluster.upgraded() => {}
+        _ = async { tokio::join!(watching, leading, cluster.record_events(events)) } => {}
+    }
+    readiness.set(false);
+    metrics.set_leader(false);
+    if let Some(lease) = &lease {
+        cluster.resign(lease).await;
+    }
+    // What cannot be posted by now is still in the log.
+    let _ = timeout(FLUSH_LIMIT, cluster.flush_events(events)).await;
 }
 
 pub fn lease_name(config: &Config) -> String {
@@ -184,7 +193,10 @@ async fn changed(path: &Path, current: &Config, metrics: &Metrics) -> Setup {
         sleep(CONFIG_POLL).await;
         let setup = match Config::load(path) {
             Ok(loaded) if loaded.config == *current => continue,
-            Ok(loaded) => Setup::new(loaded, metrics),
+            Ok(loaded) => match Cluster::connect(&loaded.config).await {
+                Err(error) if error.is_config() => Err(error.into()),
+                _ => Setup::new(loaded, metrics),
+            },
             Err(error) => Err(error.into()),
         };
         match setup.map_err(|error| error.to_string()) {

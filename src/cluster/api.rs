@@ -11,7 +11,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
 use super::error::{Error, story};
-use super::selector::is_dns_name;
+use crate::model::selector::is_dns_name;
 
 const DEADLINE: Duration = Duration::from_secs(10);
 

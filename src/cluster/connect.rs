@@ -89,7 +89,7 @@ pub fn own_namespace() -> String {
 }
 
 /// The APIs in use, among those that depend on the release.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Served {
     pub ingresses: &'static str,
     pub classes: Option<&'static str>,

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
-use super::{overlay, selector};
+use super::overlay;
 use crate::model::Name;
 
 /// Each message is the whole story, causes included. A `call` is a method and a path.
@@ -10,8 +10,7 @@ use crate::model::Name;
 pub enum Error {
     #[error("cannot set up the Kubernetes client: {0}")]
     Configure(String),
-    #[error("ingress.node-selector: {0}")]
-    NodeSelector(selector::Error),
+
     #[error("the Kubernetes API server serves no Ingress API")]
     NoIngressApi,
     #[error("{call}: cannot reach the Kubernetes API server: {cause}")]
@@ -37,7 +36,7 @@ pub enum Error {
 impl Error {
     /// Retrying cannot help.
     pub fn is_config(&self) -> bool {
-        matches!(self, Self::Configure(_) | Self::NodeSelector(_))
+        matches!(self, Self::Configure(_))
     }
 
     /// The object changed since it was read.

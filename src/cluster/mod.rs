@@ -13,7 +13,6 @@ mod lease;
 pub mod overlay;
 mod permissions;
 mod read;
-mod selector;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -22,14 +21,19 @@ mod wire;
 mod write;
 
 use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::sleep;
 
 use self::api::Api;
 use self::connect::Served;
 pub use self::error::Error;
 pub use self::permissions::{PERMISSIONS, Permission, Scope};
-use self::selector::Selector;
 pub use self::watch::Watch;
 use crate::config::Config;
+use crate::model::selector::Selector;
+
+const REDISCOVER_EVERY: Duration = Duration::from_secs(120);
 
 /// A connection to one cluster. Clones share it, and count as one candidate for the Lease.
 #[derive(Clone)]
@@ -46,10 +50,11 @@ impl Cluster {
     /// Builds the client and asks which APIs are served. Worth retrying unless
     /// [`Error::is_config`].
     pub async fn connect(config: &Config) -> Result<Self, Error> {
-        let node_selector = match &config.ingress.node_selector {
-            Some(text) => text.parse().map_err(Error::NodeSelector)?,
-            None => Selector::default_for_nodes(),
-        };
+        let node_selector = config
+            .ingress
+            .node_selector
+            .clone()
+            .unwrap_or_else(Selector::default_for_nodes);
         let api = Api::new(connect::client(&config.kubernetes).await?);
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| NAME.to_owned());
         Ok(Self {
@@ -59,6 +64,19 @@ impl Cluster {
             own_namespace: connect::own_namespace().into(),
             identity: format!("{host}_{:016x}", fastrand::u64(..)).into(),
         })
+    }
+
+    /// Waits until an upgrade of the control plane has changed the APIs to use.
+    pub async fn upgraded(&self) {
+        loop {
+            sleep(REDISCOVER_EVERY).await;
+            if Served::discover(&self.api)
+                .await
+                .is_ok_and(|served| served != self.served)
+            {
+                return;
+            }
+        }
     }
 
     /// The `apiVersion` under which Ingresses are read and written.

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::selector::Selector;
 use super::wire::{self, Object, SERVICE_NAME_LABEL};
+use crate::model::selector::Selector;
 use crate::model::{Ingress, Name, Service, ServiceKind, Snapshot};
 
 /// Stands for a node port that the API server has yet to choose.

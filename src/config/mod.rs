@@ -27,6 +27,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use crate::model::selector::Selector;
 pub use error::{Error, Origin, Warning};
 pub use openstack::{
     Credentials, EndpointOverrides, Interface, Named, OpenStack, Pem, Reference, Scope, Secret, Tls,
@@ -97,8 +98,7 @@ pub struct Octavia {
 pub struct Ingress {
     pub class: String,
     pub default_backend_service: Option<ServicePort>,
-    /// A label selector, not yet parsed.
-    pub node_selector: Option<String>,
+    pub node_selector: Option<Selector>,
     pub resync_interval: Duration,
     pub retire_after: Duration,
 }
@@ -214,7 +214,7 @@ impl Ingress {
             class: settings.get_or("ingress.class", values::dns_name, "openstack".to_owned())?,
             default_backend_service: settings
                 .get("ingress.default-backend-service", values::service_port)?,
-            node_selector: settings.get("ingress.node-selector", values::text)?,
+            node_selector: settings.get("ingress.node-selector", values::selector)?,
             resync_interval: settings.get_or(
                 "ingress.resync-interval",
                 values::interval,

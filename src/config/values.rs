@@ -9,6 +9,7 @@ use jiff::{Span, SpanRelativeTo};
 use url::Url;
 
 use super::{Interface, Secret, ServicePort};
+use crate::model::selector::Selector;
 
 /// The error completes the sentence "expected ...".
 pub type Parser<T> = fn(&str) -> Parsed<T>;
@@ -30,6 +31,12 @@ pub fn word(value: &str) -> Parsed<String> {
         .ok()
         .filter(|word| !word.contains(char::is_whitespace));
     word.ok_or("an id without spaces")
+}
+
+pub fn selector(value: &str) -> Parsed<Selector> {
+    value.parse().or(Err(
+        "a label selector, as for `kubectl get nodes --selector`",
+    ))
 }
 
 /// Drops the line end that `echo` and YAML's `|` add. Spaces may be part of a password.

@@ -2,5 +2,6 @@
 
 pub mod annotations;
 mod objects;
+pub mod selector;
 
 pub use objects::*;

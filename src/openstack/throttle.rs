@@ -2,7 +2,8 @@
 //!
 //! Requests queue first come, first served for a slot and then for their turn under the rate cap.
 //! Background requests join that queue one at a time and hold only a few of the slots, so a normal
-//! request never waits behind more than one of them, and neither kind starves.
+//! request never waits behind more than one of them, and neither kind starves. Each service has its
+//! own slots, so that one that hangs holds up no other.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -23,12 +24,16 @@ pub enum Priority {
 }
 
 pub struct Throttle {
-    slots: Semaphore,
-    background_slots: Semaphore,
-    background_door: Mutex<()>,
+    lanes: [Lane; 4],
     spacing: Duration,
     next_start: Mutex<Instant>,
     paused_until: Mutex<BTreeMap<Service, Instant>>,
+}
+
+struct Lane {
+    slots: Semaphore,
+    background_slots: Semaphore,
+    background_door: Mutex<()>,
 }
 
 /// Held while the request is in flight.
@@ -40,9 +45,11 @@ pub struct Admission<'a> {
 impl Throttle {
     pub fn new(per_second: NonZeroU32) -> Self {
         Self {
-            slots: Semaphore::new(SLOTS),
-            background_slots: Semaphore::new(BACKGROUND_SLOTS),
-            background_door: Mutex::new(()),
+            lanes: std::array::from_fn(|_| Lane {
+                slots: Semaphore::new(SLOTS),
+                background_slots: Semaphore::new(BACKGROUND_SLOTS),
+                background_door: Mutex::new(()),
+            }),
             spacing: Duration::from_secs(1) / per_second.get(),
             next_start: Mutex::new(Instant::now()),
             paused_until: Mutex::default(),
@@ -55,7 +62,7 @@ impl Throttle {
             while let Some(end) = self.pause_end(service).await {
                 sleep_until(end).await;
             }
-            let admission = self.queue(priority).await;
+            let admission = self.queue(service, priority).await;
             if self.pause_end(service).await.is_none() {
                 return admission;
             }
@@ -75,15 +82,22 @@ impl Throttle {
         end.filter(|end| *end > Instant::now())
     }
 
-    async fn queue(&self, priority: Priority) -> Admission<'_> {
+    async fn queue(&self, service: Service, priority: Priority) -> Admission<'_> {
+        let [identity, load_balancer, network, key_manager] = &self.lanes;
+        let lane = match service {
+            Service::Identity => identity,
+            Service::LoadBalancer => load_balancer,
+            Service::Network => network,
+            Service::KeyManager => key_manager,
+        };
         let (background_slot, _door) = match priority {
             Priority::Normal => (None, None),
             Priority::Background => (
-                self.background_slots.acquire().await.ok(),
-                Some(self.background_door.lock().await),
+                lane.background_slots.acquire().await.ok(),
+                Some(lane.background_door.lock().await),
             ),
         };
-        let slot = self.slots.acquire().await.ok();
+        let slot = lane.slots.acquire().await.ok();
         let mut next_start = self.next_start.lock().await;
         sleep_until(*next_start).await;
         *next_start = Instant::now() + self.spacing;
@@ -136,6 +150,14 @@ mod tests {
         for lasting in [Duration::ZERO, 100 * TICK] {
             assert!(waits(&throttle(), &requests, lasting).await[25] <= 2 * TICK);
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_service_that_hangs_holds_up_no_other() {
+        let throttle = throttle();
+        let hung = (0..SLOTS).map(|_| throttle.admit(Service::KeyManager, Priority::Normal));
+        let _hung = futures::future::join_all(hung).await;
+        assert!(waits(&throttle, &[Priority::Background], TICK).await[0] <= TICK);
     }
 
     #[tokio::test(start_paused = true)]

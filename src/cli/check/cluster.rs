@@ -3,7 +3,7 @@
 use futures::future::try_join_all;
 use itertools::Itertools;
 
-use super::{CONFIG, Finding, Subject};
+use super::{Finding, Subject};
 use crate::cli::controller::lease_name;
 use crate::cli::output::count;
 use crate::cluster::{self, Cluster, Permission, Scope};
@@ -25,15 +25,10 @@ pub async fn check(config: &Config) -> Vec<Finding> {
     let cluster = match Cluster::connect(config).await {
         Ok(cluster) => cluster,
         Err(error) => {
-            let failure = match error {
-                cluster::Error::NodeSelector(_) => {
-                    CONFIG.failure(error, "Write it as for `kubectl get nodes --selector`")
-                }
-                _ => KUBERNETES.failure(
-                    error,
-                    "Check the API server, and KUBECONFIG or the config's kubernetes section",
-                ),
-            };
+            let failure = KUBERNETES.failure(
+                error,
+                "Check the API server, and KUBECONFIG or the config's kubernetes section",
+            );
             let rest = Subject("RBAC and nodes").skipped("they need the cluster");
             return vec![failure, rest];
         }

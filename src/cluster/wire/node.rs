@@ -1,8 +1,8 @@
 use serde::Deserialize;
 
 use super::{Object, part, tight};
-use crate::cluster::selector::Selector;
 use crate::model::Node;
+use crate::model::selector::Selector;
 
 pub fn node(object: Object, selector: &Selector) -> serde_json::Result<Node> {
     let spec: Spec = part(object.spec)?;
