@@ -31,6 +31,7 @@ use std::time::Duration;
 pub use decide::{Decision, Inspection};
 pub use error::Error;
 pub use foresight::firewall_removal;
+pub use poller::Poller;
 pub use survey::Survey;
 pub use wish::{Wish, interest, wishes};
 

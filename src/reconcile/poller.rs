@@ -19,9 +19,9 @@ const SHARED_WITHIN: Duration = Duration::from_secs(2);
 const IDLE: Duration = Duration::from_secs(3600);
 
 /// The load balancer once it is no longer pending, or `None` once it is gone.
-pub(super) type Settled = Result<Option<Head>, Error>;
+pub type Settled = Result<Option<Head>, Error>;
 
-pub(super) struct Poller {
+pub struct Poller {
     waiters: RefCell<Vec<Waiter>>,
     creates: RefCell<Cadence>,
     changes: RefCell<Cadence>,

@@ -8,20 +8,19 @@ use std::path::Path;
 use std::time::Duration;
 
 use futures::{StreamExt, TryFutureExt, stream};
-use tokio::time::{Instant, sleep};
+use tokio::time::timeout;
 use tracing::{error, warn};
 
 use super::output::{count, print, say};
 use super::{Error, controller, setup};
-use crate::balancer::{Head, Id, Identity, Step};
+use crate::balancer::{Head, Id, Identity, Status, Step};
 use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::openstack::{self, Cloud, Kind};
 use crate::plan::Planned;
-use crate::reconcile;
+use crate::reconcile::{self, Poller};
 use inventory::Inventory;
 
-const POLL: Duration = Duration::from_secs(1);
 /// A load balancer that is pending for longer is taken to be stuck.
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
@@ -45,11 +44,15 @@ pub async fn run(path: &Path, yes: bool) -> Result<(), Error> {
 
     let sweep = Sweep {
         cloud: &cloud,
+        poller: Poller::default(),
         done: Cell::new(0),
         total,
     };
     let removals = stream::iter(&inventory.removals).map(|steps| sweep.remove(steps));
-    let outcomes: Vec<_> = removals.buffer_unordered(setup::AT_ONCE).collect().await;
+    let outcomes: Vec<_> = tokio::select! {
+        outcomes = removals.buffer_unordered(setup::AT_ONCE).collect() => outcomes,
+        () = sweep.poller.run(&cloud) => return Err(Error::Unfinished),
+    };
     outcomes.into_iter().collect::<Result<(), _>>()?;
     // Planned again, as the ports may have moved on to another revision by now.
     for step in reconcile::firewall_removal(&identity, &cloud).await? {
@@ -100,6 +103,7 @@ async fn take_inventory(identity: &Identity, cloud: &Cloud) -> Result<Inventory,
 
 struct Sweep<'a> {
     cloud: &'a Cloud,
+    poller: Poller,
     done: Cell<usize>,
     total: usize,
 }
@@ -116,22 +120,25 @@ impl Sweep<'_> {
         let Step::DeleteLoadBalancer { id } = step else {
             return Ok(self.cloud.execute(step).await.map(drop)?);
         };
-        if self.settled(id).await?.is_some() {
-            self.cloud.execute(step).await?;
+        let mut head = self.cloud.load_balancer(id).await?;
+        if let Some(pending) = head.take_if(|head| head.status.is_pending()) {
+            head = self.settled(id, pending.status).await?;
         }
-        self.settled(id).await?.map_or(Ok(()), stays)
+        if head.is_none() {
+            return Ok(());
+        }
+        self.cloud.execute(step).await?;
+        match self.settled(id, Status::Deleting).await? {
+            Some(head) => Err(stays(id, head.status)),
+            None => Ok(()),
+        }
     }
 
     /// The load balancer once it is no longer pending, or `None` once it is gone.
-    async fn settled(&self, id: &Id) -> Result<Option<Head>, Error> {
-        let began = Instant::now();
-        loop {
-            match self.cloud.load_balancer(id).await? {
-                Some(head) if !head.status.is_pending() => return Ok(Some(head)),
-                Some(head) if began.elapsed() > LONGEST_WAIT => return stays(head),
-                Some(_) => sleep(POLL).await,
-                None => return Ok(None),
-            }
+    async fn settled(&self, id: &Id, pending: Status) -> Result<Option<Head>, Error> {
+        match timeout(LONGEST_WAIT, self.poller.watch(id.clone(), pending, false)).await {
+            Ok(Ok(head)) => Ok(head?),
+            _ => Err(stays(id, pending)),
         }
     }
 
@@ -145,7 +152,7 @@ impl Sweep<'_> {
     }
 }
 
-fn stays<T>(Head { id, status, .. }: Head) -> Result<T, Error> {
-    let status = status.as_str();
-    Err(Error::Delete { id, status })
+fn stays(id: &Id, status: Status) -> Error {
+    let (id, status) = (id.clone(), status.as_str());
+    Error::Delete { id, status }
 }
