@@ -61,10 +61,9 @@ pub fn secret_pattern(load_balancer_name: &str) -> String {
     format!("{load_balancer_name}_%")
 }
 
-/// A digest of the Service. v1.15 named the default backend's pool after the load balancer.
+/// Some versions gave the default pool the load balancer's name, which reads as one of ours.
 pub fn is_pool_name(name: &str) -> bool {
-    let is_digest = name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
-    is_digest || name.starts_with("kube_ingress_")
+    name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 pub fn is_security_group(identity: &Identity, owner: &Owner, group: &SecurityGroup) -> bool {

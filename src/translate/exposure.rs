@@ -16,6 +16,8 @@ use crate::balancer::{Address, Feature};
 use crate::model::PREFIX;
 use crate::model::annotations::Key;
 
+const UNREADABLE: &str = "its allow-list cannot be read";
+
 /// Empty admits everyone.
 type Networks = BTreeSet<IpNet>;
 
@@ -124,6 +126,7 @@ impl<'a> Exposure<'a> {
             self.enforceable(applicant, binding)?;
         }
         let wish = applicant.wish(Key::AllowList, values::networks, problems);
+        let unreadable = wish.is_invalid();
         let asked = self.enforceable(applicant, wish)?;
         if asked == self.allowed {
             return Ok(Verdict::Admit);
@@ -131,6 +134,9 @@ impl<'a> Exposure<'a> {
         if is_within(&self.allowed, &asked) {
             self.shared.overrule(applicant, Key::AllowList, problems);
             return Ok(Verdict::Admit);
+        }
+        if unreadable {
+            return Err(UNREADABLE.into());
         }
         Ok(Verdict::LeaveOut(format!(
             "{} lets in addresses that its own allow-list does not",
@@ -148,7 +154,7 @@ impl<'a> Exposure<'a> {
                 return (in_force
                     .filter(|_| self.live.serves(applicant.name))
                     .cloned())
-                .ok_or_else(|| "its allow-list cannot be read".into());
+                .ok_or_else(|| UNREADABLE.into());
             }
         };
         // Octavia refuses networks of the other family, and no client of it can connect.

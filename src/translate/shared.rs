@@ -75,7 +75,7 @@ impl<'a> Shared<'a> {
             problems.add(self.decider.name, Reason::IgnoredAnnotation, message);
         }
         // What is attached may be the address that was meant, so it is kept.
-        let meant = named.is_invalid();
+        let meant = named.is_invalid() && internal == Wish::Set(true);
         let address = match (internal, named) {
             (Wish::Set(true), Wish::Invalid) => Address::Internal,
             (Wish::Invalid, _) | (_, Wish::Invalid) => Address::Unchanged,

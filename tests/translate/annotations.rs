@@ -83,4 +83,8 @@ fn an_unreadable_annotation_releases_no_address() {
         address(&[public, ("floatingip", "1.2.3")]),
         (Address::Unchanged, false)
     );
+    assert_eq!(
+        address(&[("internal", "true"), ("floatingip", "1.2.3")]),
+        (Address::Internal, true)
+    );
 }
