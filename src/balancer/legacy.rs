@@ -61,7 +61,8 @@ pub fn secret_pattern(load_balancer_name: &str) -> String {
     format!("{load_balancer_name}_%")
 }
 
-/// Some versions gave the default pool the load balancer's name, which reads as one of ours.
+/// A digest of the Service. v1.15 gave the default backend's pool the load balancer's name, which
+/// reads as one of ours.
 pub fn is_pool_name(name: &str) -> bool {
     name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
@@ -107,7 +108,9 @@ mod tests {
     fn the_pools_of_every_release_are_recognised_and_no_others() {
         let digest = "a1515722a7c3f55bd7a0b16e1e481691ea816c76494cde9a3e2e94fc88c4baf3";
         assert!(is_pool_name(digest));
-        assert!(is_pool_name("kube_ingress_prod_shop_web"));
+        assert!(crate::balancer::mark::is_pool_name(
+            "kube_ingress_prod_shop_web"
+        ));
         assert!(!is_pool_name("a1515722"));
         assert!(!is_pool_name("maintenance"));
     }
