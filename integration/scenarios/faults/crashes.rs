@@ -35,6 +35,10 @@ impl Gauntlet {
         }
     }
 
+    async fn run(&self, work: impl Future<Output = ()>) {
+        supervised(&self.controller, || (), work).await;
+    }
+
     #[track_caller]
     fn assert_killed_at(&self, expected: &[&str]) {
         let writes = self.proxies.writes();
@@ -60,38 +64,39 @@ async fn kills_throughout_a_life_with_tls_leave_nothing_spare() {
         ..PUBLIC_WEB
     };
 
-    supervised(&gauntlet.controller, async {
-        let ingress = public_web(&s).tls(&["web.test"], "tls");
-        s.apply(&ingress).await;
-        let address = s.address(&ingress).await;
-        assert_eq!(address.https("web.test", "/").outcome().await, "web");
-        s.holds(expected).await;
+    gauntlet
+        .run(async {
+            let ingress = public_web(&s).tls(&["web.test"], "tls");
+            s.apply(&ingress).await;
+            let address = s.address(&ingress).await;
+            assert_eq!(address.https("web.test", "/").outcome().await, "web");
+            s.holds(expected).await;
 
-        let traffic = address.https("web.test", "/").steadily().await;
-        let renewed = issue(&s).await;
-        s.apply(&ingress.clone().route("web.test", "/shop", "shop"))
+            let traffic = address.https("web.test", "/").steadily().await;
+            let renewed = issue(&s).await;
+            s.apply(&ingress.clone().route("web.test", "/shop", "shop"))
+                .await;
+            address.https("web.test", "/shop").reaches("shop").await;
+            let answer = address.https("web.test", "/").send().await.unwrap();
+            assert_eq!(answer.certificate, Some(renewed.der));
+            s.holds(Inventory {
+                pools: 2,
+                monitors: 2,
+                policies: 3,
+                ..expected
+            })
             .await;
-        address.https("web.test", "/shop").reaches("shop").await;
-        let answer = address.https("web.test", "/").send().await.unwrap();
-        assert_eq!(answer.certificate, Some(renewed.der));
-        s.holds(Inventory {
-            pools: 2,
-            monitors: 2,
-            policies: 3,
-            ..expected
+
+            s.apply(&ingress).await;
+            s.holds(expected).await;
+            traffic.stop().await.assert_only(&["web"]);
+            assert_eq!(s.published(&ingress).await, Some(address));
+
+            s.delete(&ingress).await;
+            s.gone(&ingress).await;
+            assert_eq!(s.inventory().await, Inventory::EMPTY);
         })
         .await;
-
-        s.apply(&ingress).await;
-        s.holds(expected).await;
-        traffic.stop().await.assert_only(&["web"]);
-        assert_eq!(s.published(&ingress).await, Some(address));
-
-        s.delete(&ingress).await;
-        s.gone(&ingress).await;
-        assert_eq!(s.inventory().await, Inventory::EMPTY);
-    })
-    .await;
     gauntlet.assert_killed_at(&[
         "POST secrets",
         "POST loadbalancers",
@@ -117,18 +122,19 @@ async fn kills_throughout_a_build_step_by_step_leave_nothing_spare_in_every_lab(
     let serial = |config: Config| config.set("octavia.provider-requires-serial-api-calls", true);
     let gauntlet = Gauntlet::start(&s, |config| serial(config.own_nodes())).await;
 
-    supervised(&gauntlet.controller, async {
-        let ingress = public_web(&s);
-        s.apply(&ingress).await;
-        let request = s.address(&ingress).await.http("web.test", "/");
-        assert_eq!(request.outcome().await, "web");
-        request.spreads_over(&[&a.name, &b.name]).await;
-        s.holds(PUBLIC_WEB).await;
+    gauntlet
+        .run(async {
+            let ingress = public_web(&s);
+            s.apply(&ingress).await;
+            let request = s.address(&ingress).await.http("web.test", "/");
+            assert_eq!(request.outcome().await, "web");
+            request.spreads_over(&[&a.name, &b.name]).await;
+            s.holds(PUBLIC_WEB).await;
 
-        s.delete(&ingress).await;
-        s.gone(&ingress).await;
-        assert_eq!(s.inventory().await, Inventory::EMPTY);
-    })
-    .await;
+            s.delete(&ingress).await;
+            s.gone(&ingress).await;
+            assert_eq!(s.inventory().await, Inventory::EMPTY);
+        })
+        .await;
     gauntlet.assert_killed_at(&["POST listeners", "POST members", "POST healthmonitors"]);
 }

@@ -51,12 +51,17 @@ impl Proxies {
 }
 
 /// Runs `work`, and meanwhile restarts the controller as a kubelet would. It must end only by a kill.
-pub async fn supervised<T>(controller: &Controller, work: impl Future<Output = T>) -> T {
+pub async fn supervised<T>(
+    controller: &Controller,
+    on_kill: impl Fn(),
+    work: impl Future<Output = T>,
+) -> T {
     let restarting = async {
         loop {
             let status = controller.exited().await;
             let signal = std::os::unix::process::ExitStatusExt::signal(&status);
             assert_eq!(signal, Some(9), "the controller ended by itself: {status}");
+            on_kill();
             controller.restart();
         }
     };

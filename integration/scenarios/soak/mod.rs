@@ -41,9 +41,9 @@ async fn after_edits_kills_and_faults_all_is_routed_and_nothing_is_spare_or_writ
 
     let rounds = usize::div_ceil(kills, KILLS_PER_ROUND).max(1);
     let mut changes = 0;
-    for round in 1..=rounds {
-        storm.rage_until(kills * round / rounds, faults * round / rounds);
-        let raging = async {
+    let soaking = async {
+        for round in 1..=rounds {
+            storm.rage_until(kills * round / rounds, faults * round / rounds);
             while storm.is_raging() {
                 println!("{:6.1?} {}", began.elapsed(), world.change().await);
                 changes += 1;
@@ -51,19 +51,17 @@ async fn after_edits_kills_and_faults_all_is_routed_and_nothing_is_spare_or_writ
                 let is_due = async || storm.calls() >= next || !storm.is_raging();
                 until("the controller's next calls", is_due).await;
             }
-            // The last kill may still be on its way.
-            s.resyncs(1).await;
-        };
-        supervised(&controller, raging).await;
 
-        // No restart from here on, as it would cure a cache that has gone wrong.
-        let calm = Instant::now();
-        world.comes_right().await;
-        let recovery = calm.elapsed();
-        assert_no_writes_at_rest(&s, &proxies, &world).await;
-        println!("round {round} of {rounds} came right in {recovery:.0?}");
-    }
-    world.clear().await;
+            // No fresh start for the judging, as it would cure a cache that has gone wrong.
+            let calm = Instant::now();
+            world.comes_right().await;
+            let recovery = calm.elapsed();
+            assert_no_writes_at_rest(&s, &proxies, &world).await;
+            println!("round {round} of {rounds} came right in {recovery:.0?}");
+        }
+        world.clear().await;
+    };
+    supervised(&controller, || storm.count_kill(), soaking).await;
 
     let (calls, writes) = (proxies.calls().len(), proxies.writes().len());
     println!("{}", storm.tally());

@@ -16,34 +16,43 @@ struct Odds {
     write: f64,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Trouble {
-    Kill,
-    Fault,
+#[derive(Clone, Copy, Default)]
+struct Quota {
+    dealt: usize,
+    due: usize,
 }
 
+impl Quota {
+    fn is_open(self) -> bool {
+        self.dealt < self.due
+    }
+}
+
+#[derive(Default)]
 struct State {
     random: fastrand::Rng,
     calls: usize,
-    quotas: BTreeMap<Trouble, usize>,
-    dealt: BTreeMap<(Trouble, &'static str), usize>,
+    /// Counted by the deaths, as two calls may kill one process.
+    kills: Quota,
+    faults: Quota,
+    faults_by_kind: BTreeMap<&'static str, usize>,
 }
 
 impl State {
-    fn total(&self, trouble: Trouble) -> usize {
-        let dealt = self.dealt.iter().filter(|((kind, _), _)| *kind == trouble);
-        dealt.map(|(_, count)| count).sum()
+    fn strikes(&mut self, quota: Quota, odds: Odds, call: &Call) -> bool {
+        let chance = if call.is_write() {
+            odds.write
+        } else {
+            odds.read
+        };
+        quota.is_open() && self.random.f64() < chance
     }
 
-    fn owes(&self, trouble: Trouble) -> bool {
-        let quota = self.quotas.get(&trouble);
-        quota.is_some_and(|quota| self.total(trouble) < *quota)
-    }
-
-    fn deals(&mut self, trouble: Trouble, name: &'static str, chance: f64) -> bool {
-        let deals = self.owes(trouble) && self.random.f64() < chance;
-        *self.dealt.entry((trouble, name)).or_default() += usize::from(deals);
-        deals
+    fn deals_fault(&mut self, kind: &'static str, odds: Odds, call: &Call) -> bool {
+        let strikes = self.strikes(self.faults, odds, call);
+        self.faults.dealt += usize::from(strikes);
+        *self.faults_by_kind.entry(kind).or_default() += usize::from(strikes);
+        strikes
     }
 }
 
@@ -51,42 +60,46 @@ pub struct Storm(Arc<Mutex<State>>);
 
 impl Storm {
     pub fn new(proxies: &Proxies, controller: &Controller, seed: u64) -> Self {
-        let state = Arc::new(Mutex::new(State {
+        let storm = Self(Arc::new(Mutex::new(State {
             random: fastrand::Rng::with_seed(seed).fork(),
-            calls: 0,
-            quotas: BTreeMap::new(),
-            dealt: BTreeMap::new(),
-        }));
+            ..State::default()
+        })));
         for proxy in proxies.each() {
-            let counter = state.clone();
-            let counts = Rule::when(move |_| {
-                counter.lock().unwrap().calls += 1;
+            let counts = storm.rule(|state, _| {
+                state.calls += 1;
                 false
             });
             proxy.inject(counts, Fault::Pass);
-            let kills = kills(controller).map(|kill| (Trouble::Kill, kill));
-            let faults = faults().into_iter().map(|fault| (Trouble::Fault, fault));
-            for (trouble, (name, odds, fault)) in kills.into_iter().chain(faults) {
-                let state = state.clone();
-                let rule = Rule::when(move |call| {
-                    let Odds { read, write } = odds;
-                    let chance = if call.is_write() { write } else { read };
-                    state.lock().unwrap().deals(trouble, name, chance)
-                });
+            for (odds, kill) in kills(controller) {
+                let rule = storm.rule(move |state, call| state.strikes(state.kills, odds, call));
+                proxy.inject(rule, kill);
+            }
+            for (kind, odds, fault) in faults() {
+                let rule = storm.rule(move |state, call| state.deals_fault(kind, odds, call));
                 proxy.inject(rule, fault);
             }
         }
-        Self(state)
+        storm
+    }
+
+    fn rule(&self, picks: impl Fn(&mut State, &Call) -> bool + Send + Sync + 'static) -> Rule {
+        let state = self.0.clone();
+        Rule::when(move |call| picks(&mut state.lock().unwrap(), call))
     }
 
     /// The numbers count from the start of the soak.
     pub fn rage_until(&self, kills: usize, faults: usize) {
-        self.0.lock().unwrap().quotas = [(Trouble::Kill, kills), (Trouble::Fault, faults)].into();
+        let mut state = self.0.lock().unwrap();
+        (state.kills.due, state.faults.due) = (kills, faults);
     }
 
     pub fn is_raging(&self) -> bool {
         let state = self.0.lock().unwrap();
-        state.owes(Trouble::Kill) || state.owes(Trouble::Fault)
+        state.kills.is_open() || state.faults.is_open()
+    }
+
+    pub fn count_kill(&self) {
+        self.0.lock().unwrap().kills.dealt += 1;
     }
 
     pub fn calls(&self) -> usize {
@@ -95,9 +108,9 @@ impl Storm {
 
     pub fn tally(&self) -> String {
         let state = self.0.lock().unwrap();
-        let (kills, faults) = (state.total(Trouble::Kill), state.total(Trouble::Fault));
-        let kinds = state.dealt.iter();
-        let mut kinds = kinds.map(|((_, name), count)| format!("{count:6} {name}"));
+        let (kills, faults) = (state.kills.dealt, state.faults.dealt);
+        let kinds = state.faults_by_kind.iter();
+        let mut kinds = kinds.map(|(kind, count)| format!("{count:6} {kind}"));
         format!("{kills} kills and {faults} faults:\n{}", kinds.join("\n"))
     }
 }
@@ -106,12 +119,12 @@ fn odds(read: f64, write: f64) -> Odds {
     Odds { read, write }
 }
 
-fn kills(controller: &Controller) -> [(&'static str, Odds, Fault); 2] {
+/// Before the server hears of a call, or once it has done the work.
+fn kills(controller: &Controller) -> [(Odds, Fault); 2] {
     let kill = || Fault::hook(controller.killer());
-    let after = kill().after_forwarding();
     [
-        ("kills before a call", odds(0.008, 0.1), kill()),
-        ("kills after a write", odds(0.0, 0.45), after),
+        (odds(0.008, 0.1), kill()),
+        (odds(0.0, 0.45), kill().after_forwarding()),
     ]
 }
 
