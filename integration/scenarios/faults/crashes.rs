@@ -36,7 +36,7 @@ impl Gauntlet {
     }
 
     async fn run(&self, work: impl Future<Output = ()>) {
-        supervised(&self.controller, || (), work).await;
+        supervised(&self.controller, async || (), work).await;
     }
 
     #[track_caller]

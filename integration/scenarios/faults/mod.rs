@@ -53,7 +53,7 @@ impl Proxies {
 /// Runs `work`, and meanwhile restarts the controller as a kubelet would. It must end only by a kill.
 pub async fn supervised<T>(
     controller: &Controller,
-    on_kill: impl Fn(),
+    on_kill: impl AsyncFn(),
     work: impl Future<Output = T>,
 ) -> T {
     let restarting = async {
@@ -61,7 +61,7 @@ pub async fn supervised<T>(
             let status = controller.exited().await;
             let signal = std::os::unix::process::ExitStatusExt::signal(&status);
             assert_eq!(signal, Some(9), "the controller ended by itself: {status}");
-            on_kill();
+            on_kill().await;
             controller.restart();
         }
     };

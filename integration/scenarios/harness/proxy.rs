@@ -163,6 +163,8 @@ struct Shared {
     http: reqwest::Client,
     rules: Mutex<Vec<(Rule, Fault, Injected)>>,
     calls: Mutex<Vec<Call>>,
+    /// Held for reading by each call that the server is working on.
+    forwarding: tokio::sync::RwLock<()>,
 }
 
 /// Give it to [`super::Config::through`]. It stops when dropped.
@@ -221,6 +223,7 @@ impl Proxy {
             http,
             rules: Mutex::default(),
             calls: Mutex::default(),
+            forwarding: Default::default(),
         });
         let task = tokio::spawn(shared.clone().accept(listener, tls));
         Self {
@@ -246,6 +249,11 @@ impl Proxy {
     /// Removes every rule.
     pub fn heal(&self) {
         self.shared.rules.lock().unwrap().clear();
+    }
+
+    /// Waits until the server has finished the calls that it has been sent.
+    pub async fn drained(&self) {
+        drop(self.shared.forwarding.write().await);
     }
 
     /// Every call so far, forwarded or not.
@@ -386,6 +394,7 @@ impl Shared {
         request: Request<Bytes>,
         index: usize,
     ) -> io::Result<Response<Vec<u8>>> {
+        let _forwarding = self.forwarding.read().await;
         let (mut head, body) = request.into_parts();
         head.headers.remove(header::HOST);
         let url = format!("{}{}", lab().direct_urls[&self.server], head.uri);

@@ -61,7 +61,12 @@ async fn after_edits_kills_and_faults_all_is_routed_and_nothing_is_spare_or_writ
         }
         world.clear().await;
     };
-    supervised(&controller, || storm.count_kill(), soaking).await;
+    let on_kill = async || {
+        storm.count_kill();
+        // Or each restart would add a create to those that a slow Octavia has queued.
+        proxies.octavia.drained().await;
+    };
+    supervised(&controller, on_kill, soaking).await;
 
     let (calls, writes) = (proxies.calls().len(), proxies.writes().len());
     println!("{}", storm.tally());
