@@ -426,9 +426,10 @@ async fn an_edit_to_one_of_fifty_members_writes_only_to_its_own_objects() {
 
     let calls = s.calls(Server::Octavia);
     let neighbour = address.http("app-26.test", "/").steadily().await;
-    let edited = small(25, "new").route("app-25b.test", "/", "new");
-    s.apply(&edited).await;
+    let swapped = small(25, "new");
+    s.apply(&swapped).await;
     address.http("app-25.test", "/").reaches("new").await;
+    s.apply(&swapped.route("app-25b.test", "/", "new")).await;
     address.http("app-25b.test", "/").reaches("new").await;
     until("nothing to be left to do", async || {
         let (_, metrics) = controller.get("/metrics").await.unwrap();
