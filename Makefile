@@ -4,7 +4,7 @@ KILLS ?= 200
 FAULTS ?= 1000
 TOOLS := target/python-tools
 
-.PHONY: build demo demo-stop test lab scenarios soak lint
+.PHONY: build demo demo-stop test lab scenarios soak bench lint
 
 build:
 	cargo build --release --locked
@@ -33,9 +33,13 @@ soak:
 	trap 'integration/lab/lab down --name soak' EXIT; \
 	SOAK_SEED=$(SEED) SOAK_KILLS=$(KILLS) SOAK_FAULTS=$(FAULTS) integration/scenarios.sh soak soak:: --nocapture
 
+# make bench ARGS="--quick ten-hosts"
+bench:
+	integration/bench.sh $(ARGS)
+
 lint: $(TOOLS)/bin/mypy
 	cargo fmt --check
-	cargo clippy --locked --all-targets --test scenarios -- -D warnings
+	cargo clippy --locked --all-targets --test scenarios --test bench -- -D warnings
 	$(TOOLS)/bin/ruff format --check
 	$(TOOLS)/bin/ruff check
 	$(TOOLS)/bin/mypy

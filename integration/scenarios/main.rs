@@ -15,6 +15,7 @@ mod backends;
 mod cert_manager;
 mod check;
 mod commands;
+mod counts;
 mod default_backend;
 mod drop_in;
 mod edits;

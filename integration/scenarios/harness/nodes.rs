@@ -61,6 +61,13 @@ pub(super) fn readiness(ready: bool) -> Value {
     json!({"conditions": [{"type": "Ready", "status": if ready { "True" } else { "False" }}]})
 }
 
+/// Without addresses, which come with its ports.
+impl Manifest for NodeBuilder<'_> {
+    fn manifest(&self) -> Value {
+        self.manifest.clone()
+    }
+}
+
 impl NodeBuilder<'_> {
     pub fn label(mut self, key: &str, value: &str) -> Self {
         self.manifest["metadata"]["labels"][key] = json!(value);

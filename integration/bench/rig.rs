@@ -1,0 +1,246 @@
+//! A controller with the lab to itself, and a stopwatch. It relies on nothing that only our
+//! controller offers.
+
+use std::ops::Deref;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use tokio::time::{sleep, timeout};
+
+use crate::Options;
+use crate::busy::{self, Spells};
+use crate::harness::*;
+use crate::process::Process;
+use crate::report::Timing;
+
+/// The only one that the Go controller serves.
+const CLASS: &str = "openstack";
+const CREATE_DELAY: f64 = 56.0;
+const CHANGE_DELAY: f64 = 4.0;
+const QUICK_DIVISOR: f64 = 8.0;
+/// The grain of the times.
+const PROBE_INTERVAL: Duration = Duration::from_millis(50);
+/// A controller that makes no call for this long, with nothing pending, is at rest.
+const QUIET: Duration = Duration::from_secs(2);
+/// How long a controller without `/readyz` gets to start.
+const START_TIME: Duration = Duration::from_secs(10);
+const SERVERS: [Server; 3] = [Server::Octavia, Server::Neutron, Server::Barbican];
+
+pub struct Rig<'a> {
+    // Before the scenario, so that it is gone when the clean-up starts.
+    pub controller: Controller,
+    pub config: Config,
+    scenario: Scenario,
+    options: &'a Options,
+}
+
+/// One host, served by the Service of the same name unless it has been swapped.
+pub struct App {
+    pub ingress: Ingress,
+    pub host: String,
+    pub service: String,
+}
+
+impl<'a> Rig<'a> {
+    /// The cloud has no delays until [`Self::slow_down`].
+    pub async fn start(options: &'a Options) -> Self {
+        let scenario = Scenario::exclusive().await;
+        scenario.set_delays(0.0, 0.0);
+        // The product's defaults, but for leader election, which would make a restart wait.
+        let mut config = scenario.config().unset("ingress");
+        if let [program, args @ ..] = options.command.as_slice() {
+            config = (args.iter()).fold(config.program(program), |config, arg| config.arg(arg));
+        }
+        let rig = Self {
+            controller: config.start(),
+            config,
+            scenario,
+            options,
+        };
+        rig.started().await;
+        rig.rest().await;
+        rig
+    }
+
+    pub async fn started(&self) {
+        let ready = async || matches!(self.controller.get("/readyz").await, Some((200, _)));
+        let _ = timeout(START_TIME, probe(ready)).await;
+        assert!(self.controller.is_running(), "{}", self.controller.log());
+    }
+
+    pub fn set_real_delays(&self) {
+        let divisor = if self.options.quick {
+            QUICK_DIVISOR
+        } else {
+            1.0
+        };
+        self.set_delays(CREATE_DELAY / divisor, CHANGE_DELAY / divisor);
+    }
+
+    /// Ends the preparation. The restart makes the controller forget how quick the cloud has been.
+    pub async fn slow_down(&self) {
+        self.rest().await;
+        self.set_real_delays();
+        self.controller.restart();
+        self.started().await;
+        self.rest().await;
+    }
+
+    pub async fn rest(&self) {
+        loop {
+            let calls = self.cloud_calls();
+            sleep(QUIET).await;
+            let is_silent = || calls().is_empty();
+            // One call can outlast the silence, and then only the controller knows.
+            let metrics = self.controller.get("/metrics").await.unwrap_or_default().1;
+            let is_working = |line: &str| {
+                line.starts_with("octavia_ingress_queue_depth") && !line.ends_with(" 0")
+            };
+            if is_silent()
+                && !metrics.lines().any(is_working)
+                && !busy::is_any_pending().await
+                && is_silent()
+            {
+                return;
+            }
+        }
+    }
+
+    /// The result returns the controller's calls since now.
+    pub fn cloud_calls(&self) -> impl Fn() -> Vec<Call> + use<> {
+        let logs = SERVERS.map(|server| self.calls(server));
+        move || logs.iter().flat_map(AccessLog::all).collect()
+    }
+
+    pub fn process(&self) -> Process {
+        Process(self.controller.pid())
+    }
+
+    /// Times `work`, for which no load balancer needs more than `needed` writes.
+    pub async fn time(&self, needed: usize, work: impl Future<Output = ()>) -> Timing {
+        let (calls, process) = (self.cloud_calls(), self.process());
+        let (cpu, start) = (process.cpu(), now());
+        let served = timeout(Duration::from_secs(self.options.give_up), work).await;
+        let window = start..now();
+        let (cpu, peak_mib) = (process.cpu().saturating_sub(cpu), process.peak_mib());
+
+        let mut calls = calls();
+        calls.retain(|call| window.contains(&call.time));
+        let (writes, reads): (Vec<_>, Vec<_>) = calls.into_iter().partition(Call::is_write);
+        let looks = reads.iter().filter(|call| call.is_on("loadbalancers"));
+        let looks: Vec<f64> = looks.map(|call| call.time).collect();
+        let spells = Spells::within(&window).await;
+        Timing {
+            seconds: served.ok().map(|()| window.end - window.start),
+            floor: spells.floor(needed),
+            writes: (writes.iter().filter(|call| call.path.contains("/lbaas/"))).count(),
+            reads: reads.len(),
+            polls: spells.most_in_one(&looks),
+            cpu,
+            peak_mib,
+        }
+    }
+
+    pub async fn kubectl_apply(&self, objects: impl IntoIterator<Item = Value>) {
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": Value::from_iter(objects)});
+        let file = self.file("applied.json", list.to_string());
+        // Without the schemas, which take kubectl longer to read than the controller takes to react.
+        let flags = ["--validate=false", "--openapi-patch=false"];
+        self.kubectl(&[&["apply", "-f", &file], &flags[..]].concat())
+            .await;
+    }
+
+    pub fn ingress(&self, name: &str) -> Ingress {
+        self.scenario.ingress(name).class(CLASS)
+    }
+
+    pub fn app(&self, name: &str, service: &str) -> App {
+        let host = format!("{name}.test");
+        App {
+            ingress: self.ingress(name).route(&host, "/", service),
+            host,
+            service: service.into(),
+        }
+    }
+
+    /// Applies the applications, and waits until all of them answer.
+    pub async fn deploy(&self, apps: &[App]) {
+        let objects = |app: &App| {
+            [
+                self.service(&app.service).manifest(),
+                app.ingress.manifest(),
+            ]
+        };
+        self.kubectl_apply(apps.iter().flat_map(objects)).await;
+        for app in apps {
+            self.answers(&app.ingress, &app.host, "/", &app.service)
+                .await;
+        }
+    }
+
+    /// Waits until the published address leads to this Service.
+    pub async fn answers(&self, ingress: &Ingress, host: &str, path: &str, service: &str) {
+        probe(async || self.published(ingress).await.is_some()).await;
+        let request = self.address(ingress).await.http(host, path);
+        probe(async || request.outcome().await == service).await;
+    }
+
+    /// Ready nodes with no Neutron port, on the network that has no VIPs to collide with.
+    pub fn nodes(&self, numbers: std::ops::Range<usize>) -> Vec<Value> {
+        let node = |n| {
+            let address = format!("10.1.{}.{}", n / 250, n % 250 + 2);
+            let mut node = self.node(&format!("{n:04}")).manifest();
+            node["status"]["addresses"] = json!([{"type": "InternalIP", "address": address}]);
+            node
+        };
+        numbers.map(node).collect()
+    }
+
+    /// For more objects than kubectl is quick with.
+    pub async fn apply_all(&self, objects: impl IntoIterator<Item = Value>) {
+        use futures::StreamExt;
+        let apply = async |object| drop(self.apply(&object).await);
+        futures::stream::iter(objects)
+            .for_each_concurrent(10, apply)
+            .await;
+    }
+}
+
+impl Deref for Rig<'_> {
+    type Target = Scenario;
+
+    fn deref(&self) -> &Scenario {
+        &self.scenario
+    }
+}
+
+pub async fn probe(mut holds: impl AsyncFnMut() -> bool) {
+    while !holds().await {
+        sleep(PROBE_INTERVAL).await;
+    }
+}
+
+/// Waits until a request is served by this node, one of `members`.
+pub async fn uses_node(request: &Request, node: &Value, members: usize) {
+    let name = node["metadata"]["name"].as_str();
+    probe(async || {
+        for _ in 0..members {
+            let echo = request.send().await.ok().and_then(|answer| answer.echo);
+            if echo.is_some_and(|echo| echo.node.as_deref() == name) {
+                return true;
+            }
+        }
+        false
+    })
+    .await;
+}
+
+/// `app-0`, `app-1` and so on.
+pub fn names(count: usize) -> Vec<String> {
+    (0..count).map(|n| format!("app-{n}")).collect()
+}
+
+/// On the clock of the access logs and the database.
+fn now() -> f64 {
+    let since = SystemTime::now().duration_since(UNIX_EPOCH);
+    since.unwrap().as_secs_f64()
+}
