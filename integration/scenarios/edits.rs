@@ -74,7 +74,7 @@ async fn start() -> (Scenario, Controller) {
 }
 
 #[tokio::test]
-async fn every_kind_of_edit_sends_requests_to_the_old_or_the_new_backend_in_every_lab() {
+async fn every_kind_of_edit_sends_requests_to_the_old_or_the_new_backend() {
     let (s, _controller) = start().await;
     s.apply(&ingress(&s, EDITS[0])).await;
     let address = s.address(&s.ingress("web")).await;
