@@ -19,6 +19,7 @@ demo-stop:
 test: lab
 	cargo test --locked
 	integration/scenarios.sh
+	.ci/packaging
 
 lab:
 	integration/lab/lab install

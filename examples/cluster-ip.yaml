@@ -15,8 +15,8 @@ spec:
     spec:
       containers:
         - name: hello
-          image: registry.k8s.io/e2e-test-images/agnhost:2.53
-          args: [netexec, --http-port=8080]
+          image: traefik/whoami:v1.11
+          args: [--port=8080]
           ports:
             - name: web
               containerPort: 8080

@@ -1,4 +1,23 @@
-# Serves http://api.sample.com/ping from the pods labelled `app: ping`.
+# Serves http://api.sample.com/ping from a NodePort Service.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: ping
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app: ping
+  template:
+    metadata:
+      labels:
+        app: ping
+    spec:
+      containers:
+        - name: ping
+          image: traefik/whoami:v1.11
+          args: [--port=8080]
+---
 apiVersion: v1
 kind: Service
 metadata:

@@ -33,10 +33,10 @@ const BIND_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 /// Why the default backend could not start.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot listen on {address}")]
+    #[error("cannot listen on {address}: {cause}")]
     Listen {
         address: SocketAddr,
-        source: io::Error,
+        cause: io::Error,
     },
 }
 
@@ -88,7 +88,7 @@ pub async fn serve_default_backend(
         .fallback((StatusCode::NOT_FOUND, "404 Not Found\n"));
     let listener = TcpListener::bind(address)
         .await
-        .map_err(|source| Error::Listen { address, source })?;
+        .map_err(|cause| Error::Listen { address, cause })?;
     serve(listener, routes, shutdown).await;
     Ok(())
 }
@@ -215,6 +215,11 @@ mod tests {
         let (_holder, address) = taken_port();
         let result = serve_default_backend(address, CancellationToken::new()).await;
         let message = result.unwrap_err().to_string();
-        assert_eq!(message, format!("cannot listen on {address}"));
+        assert!(
+            message.starts_with(&format!(
+                "cannot listen on {address}: Address already in use"
+            )),
+            "{message}"
+        );
     }
 }

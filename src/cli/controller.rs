@@ -120,7 +120,10 @@ async fn control(
         cluster_id = id,
         "watching Ingresses"
     );
-    let lease = config.leader_election.enabled.then(|| lease_name(config));
+    let lease = config
+        .leader_election
+        .enabled
+        .then(|| lease_name(&config.ingress.class));
     let (watch, watching) = cluster.watch();
     let leading = async {
         watch.synced().await;
@@ -145,8 +148,8 @@ async fn control(
     let _ = timeout(FLUSH_LIMIT, cluster.flush_events(events)).await;
 }
 
-pub fn lease_name(config: &Config) -> String {
-    format!("{}-{}", env!("CARGO_PKG_NAME"), config.ingress.class)
+pub fn lease_name(class: &str) -> String {
+    format!("{}-{class}", env!("CARGO_PKG_NAME"))
 }
 
 /// Returns when leadership is lost.

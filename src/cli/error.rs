@@ -34,7 +34,7 @@ pub enum Error {
     },
     #[error(
         "the controller {0} holds the Lease, and would undo this: stop it first, \
-         for example by scaling its StatefulSet to 0"
+         as the manual says under Uninstalling"
     )]
     StillRunning(String),
     #[error("load balancer {id} is {status}: see the log of Octavia's worker")]

@@ -4,10 +4,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use itertools::Itertools;
 use tokio::time::timeout;
 use tracing::warn;
 
 use super::{Error, controller};
+use crate::assign::Record;
 use crate::cluster::Cluster;
 use crate::config::{Config, Loaded};
 use crate::openstack::{self, Cloud, Service, SetupError};
@@ -57,9 +59,26 @@ pub async fn promptly<T>(
     Ok(answer.map_err(|_| Error::Reach { service, limit })??)
 }
 
+/// A controller with our `cluster-name` and another class owns the same objects, so it counts too.
 pub async fn refuse_if_running(cluster: &Cluster, config: &Config) -> Result<(), Error> {
-    match cluster.leader(&controller::lease_name(config)).await? {
-        Some(leader) => Err(Error::StillRunning(leader)),
-        None => Ok(()),
+    let snapshot = cluster.ingresses_now(None).await?;
+    let records = snapshot
+        .ingresses
+        .values()
+        .filter_map(|ingress| Record::of(ingress));
+    let namesakes = records.filter(|record| record.cluster == config.cluster_name);
+    let classes = namesakes
+        .map(|record| record.class)
+        .chain([config.ingress.class.clone()]);
+    for class in classes.unique() {
+        match cluster.leader(&controller::lease_name(&class)).await {
+            Ok(Some(leader)) => return Err(Error::StillRunning(leader)),
+            // The pod's role covers only its own Lease.
+            Err(error) if class == config.ingress.class || error.status() != Some(403) => {
+                return Err(error.into());
+            }
+            Ok(None) | Err(_) => {}
+        }
     }
+    Ok(())
 }

@@ -30,6 +30,7 @@ DEBIAN_PACKAGES = {  # by the program that shows each is there
     "openssl": "openssl",
     "curl": "curl",
     "gcc": "build-essential",
+    "make": "make",
     "update-ca-certificates": "ca-certificates",
 }
 # Octavia loads its drivers through entry points; etc/octavia.conf selects these.

@@ -48,7 +48,7 @@ pub async fn check(config: &Config) -> Vec<Finding> {
     let served = format!("serves Ingresses as {}", cluster.ingress_api());
     let mut findings = vec![KUBERNETES.good(served), id];
     match denials {
-        Ok(denials) => findings.extend(rbac(&denials, &lease_name(config))),
+        Ok(denials) => findings.extend(rbac(&denials, &lease_name(&config.ingress.class))),
         Err(error) => findings.push(RBAC.failure(error, "Allow selfsubjectaccessreviews")),
     }
     match snapshot {
@@ -66,7 +66,7 @@ pub async fn check(config: &Config) -> Vec<Finding> {
 type Denials = Vec<(&'static Permission, Vec<&'static str>)>;
 
 async fn denials(config: &Config, cluster: &Cluster) -> Result<Denials, cluster::Error> {
-    let lease = &lease_name(config);
+    let lease = &lease_name(&config.ingress.class);
     let needed = cluster.permissions().filter(|it| match it.scope {
         Scope::Everywhere => true,
         Scope::Named(_) => config.cluster_id.is_none(),

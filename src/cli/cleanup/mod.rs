@@ -75,7 +75,9 @@ async fn cluster_id(config: &Config, deleting: bool) -> Result<String, Error> {
     if deleting {
         match guard.await {
             // The cluster may be gone for good, which is what `cluster-id` is set for.
-            Err(Error::Cluster(error)) => warn!("cannot tell whether a controller runs: {error}"),
+            Err(Error::Cluster(error)) if error.status().is_none() => {
+                warn!("cannot tell whether a controller runs: {error}")
+            }
             outcome => outcome?,
         }
     }

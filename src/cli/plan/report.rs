@@ -96,6 +96,15 @@ impl Section {
             Decision::Taken(why) => section.problems.push(format!("NameTaken: {why}")),
             Decision::Deserted => {}
         }
+        for claim in wish
+            .assignment
+            .iter()
+            .flat_map(|assignment| &assignment.departed)
+        {
+            section
+                .steps
+                .push(format!("let go of Ingress {}", claim.ingress().name));
+        }
         section
     }
 
