@@ -30,6 +30,8 @@ pub enum Feature {
     TlsVersions,
     Http2,
     Hsts,
+    /// Up to 2023.1, a populated create could lose listeners that its answer showed.
+    FaithfulCreate,
     CertificatesWithoutCommonName,
     /// Works from Dalmatian, which shares its version with Caracal.
     AllowListInCreate,
@@ -49,7 +51,7 @@ impl Feature {
             Self::AvailabilityZones | Self::EmptyBatches => (14, "Ussuri"),
             Self::TlsVersions => (17, "Victoria"),
             Self::Http2 => (20, "Victoria"),
-            Self::Hsts => (27, "2023.2"),
+            Self::Hsts | Self::FaithfulCreate => (27, "2023.2"),
             Self::CertificatesWithoutCommonName => (28, "2024.1"),
             Self::AllowListInCreate => (29, "2025.1"),
         };

@@ -28,7 +28,7 @@ impl Cadence {
 
     pub fn for_changes() -> Self {
         Self {
-            base: Duration::from_millis(550),
+            base: Duration::from_millis(600),
             ..Self::for_creates()
         }
     }

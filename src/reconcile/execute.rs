@@ -277,9 +277,13 @@ impl<'a> Executor<'a> {
         };
         match step {
             _ if ours.as_ref() != Some(&head.id) => self.view.doubt_head(),
-            // Some releases lose parts of a populated create.
             Step::CreateLoadBalancer { .. } if head.status == Status::Active => {
-                self.view.reread(head)
+                // Reading it back costs a call for each route and pool, so the next resync does it.
+                let version = cloud.version().await.map_err(Error::Observe)?;
+                match version >= Feature::FaithfulCreate.since().0 {
+                    true => self.view.settle(head),
+                    false => self.view.reread(head),
+                }
             }
             Step::CreateLoadBalancer { .. } => {
                 // Some clouds fail only at populated creates, so every other try goes step by step.
