@@ -9,7 +9,7 @@ fn files_in(folder: &str) -> std::io::Result<Vec<PathBuf>> {
     entries.map(|entry| Ok(entry?.path())).collect()
 }
 
-/// A scenario names its example in a constant, and the lints refuse a constant that is unused.
+/// A scenario includes the text that it applies, and the lints refuse text that is left unused.
 #[test]
 fn every_example_is_applied_by_a_scenario() -> Result<(), Box<dyn Error>> {
     let mut modules = files_in("integration/scenarios")?;
@@ -21,8 +21,8 @@ fn every_example_is_applied_by_a_scenario() -> Result<(), Box<dyn Error>> {
     assert!(!examples.is_empty());
     for example in examples {
         let name = example.file_name().unwrap_or_default().display();
-        let inclusion = format!(r#"include_str!("../../examples/{name}");"#);
-        let includes = |line: &str| line.starts_with("const ") && line.ends_with(&inclusion);
+        let inclusion = format!(r#"include_str!("../../examples/{name}")"#);
+        let includes = |line: &str| !line.trim().starts_with("//") && line.contains(&inclusion);
         assert!(
             sources.lines().any(includes),
             "no scenario applies examples/{name}"
