@@ -14,7 +14,7 @@ async fn apply_example(s: &Scenario) -> Ingress {
         "ingressClassName: openstack",
         &format!("ingressClassName: {}", s.name),
     );
-    let (service, _) = example.split_once("\n---\n").unwrap();
+    let (service, _) = example.rsplit_once("\n---\n").unwrap();
     let current = lab().ingress_api == "networking.k8s.io/v1";
     let file = s.file("ping.yaml", if current { &example } else { service });
     s.kubectl(&["apply", "-n", &s.name, "-f", &file]).await;

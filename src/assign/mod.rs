@@ -169,6 +169,7 @@ pub fn assign(
                         frozen: Vec::new(),
                     });
             let mut claim = claim.clone();
+            claim.participant.joined = placement.since;
             claim.participant.leaving =
                 !matches!(&standing, Standing::Ours(owner) if *owner == placement.owner);
             match &standing {
@@ -239,6 +240,7 @@ fn judge(identity: &Identity, snapshot: &Snapshot, ingress: &Arc<Ingress>) -> Op
                 ingress: Arc::clone(ingress),
                 class,
                 leaving: true,
+                joined: None,
             };
             return Some(Judged {
                 claim: Claim {
@@ -283,6 +285,7 @@ fn judge(identity: &Identity, snapshot: &Snapshot, ingress: &Arc<Ingress>) -> Op
         ingress: Arc::clone(ingress),
         class,
         leaving: false,
+        joined: None,
     };
     Some(Judged {
         claim: Claim {
@@ -340,50 +343,51 @@ fn alone(Name { namespace, name }: &Name) -> Owner {
 }
 
 /// Puts each of cert-manager's solvers on the load balancer that serves its namespace and host.
+/// Of several, it takes one of its own class, then a public one, then the oldest Ingress's.
 fn join_solvers(judged: &mut [Judged]) {
-    if !judged.iter().any(|each| each.claim.ingress().acme_solver) {
+    let (solvers, others): (Vec<_>, Vec<_>) = judged
+        .iter_mut()
+        .partition(|each| translate::is_solver(each.claim.ingress()));
+    if solvers.is_empty() {
         return;
     }
-    // Newest first, so that the oldest Ingress has the last word.
-    judged.sort_by_key(|each| {
-        std::cmp::Reverse((
-            each.claim.ingress().created,
-            each.claim.ingress().name.clone(),
-        ))
-    });
-    let mut owners = HashMap::new();
-    for Judged { claim, standing } in judged
-        .iter()
-        .filter(|each| !each.claim.ingress().acme_solver)
-    {
+    let mut servers: HashMap<_, Vec<_>> = HashMap::new();
+    for Judged { claim, standing } in others.iter().map(|each| &**each) {
         let (Standing::Ours(owner), ingress) = (standing, claim.ingress()) else {
             continue;
         };
-        let certified = ingress.tls.iter().flat_map(|tls| &tls.hosts);
-        for host in hosts(ingress).chain(certified) {
-            owners.insert(
-                (ingress.name.namespace.clone(), host.clone()),
-                owner.clone(),
-            );
+        for host in hosts(ingress).chain(ingress.tls.iter().flat_map(|tls| &tls.hosts)) {
+            servers
+                .entry((ingress.name.namespace.clone(), host.clone()))
+                .or_default()
+                .push((claim, owner));
         }
     }
-    for Judged { claim, standing } in judged
-        .iter_mut()
-        .filter(|each| each.claim.ingress().acme_solver)
-    {
+    for Judged { claim, standing } in solvers {
         let (Standing::Ours(owner), solver) = (standing, claim.ingress()) else {
             continue;
         };
         let wildcards =
             hosts(solver).filter_map(|host| Some(format!("*.{}", host.split_once('.')?.1)));
         let mut names = hosts(solver).cloned().chain(wildcards);
-        if let Some(found) =
-            names.find_map(|host| owners.get(&(solver.name.namespace.clone(), host)))
-        {
+        let candidates = names.find_map(|host| servers.get(&(solver.name.namespace.clone(), host)));
+        let best = candidates
+            .into_iter()
+            .flatten()
+            .min_by_key(|(server, owner)| {
+                let (address, _) =
+                    translate::address(owner, std::slice::from_ref(&server.participant));
+                let is_public = matches!(address, Address::Allocated | Address::Named(_));
+                (
+                    server.record.ingress_class != claim.record.ingress_class,
+                    !is_public,
+                    server.ingress().created,
+                )
+            });
+        if let Some((_, found)) = best {
             owner.clone_from(found);
         }
     }
-    judged.sort_by(|a, b| a.claim.ingress().name.cmp(&b.claim.ingress().name));
 }
 
 fn hosts(ingress: &Ingress) -> impl Iterator<Item = &String> {
@@ -392,13 +396,10 @@ fn hosts(ingress: &Ingress) -> impl Iterator<Item = &String> {
 
 /// The placement that it asks for, then those that it has yet to leave.
 fn placements(claim: &Claim, owner: &Owner) -> Vec<Placement> {
-    let load_balancer = claim
-        .record
-        .placement(owner)
-        .and_then(|placement| placement.load_balancer.clone());
+    let known = claim.record.placement(owner).cloned();
     let current = Placement {
-        load_balancer,
-        ..Placement::new(owner.clone())
+        until: None,
+        ..known.unwrap_or_else(|| Placement::new(owner.clone()))
     };
     [current]
         .into_iter()
@@ -410,7 +411,7 @@ fn placements(claim: &Claim, owner: &Owner) -> Vec<Placement> {
 fn has_left(claim: &Claim, placement: &Placement, now: Timestamp) -> bool {
     let ingress = claim.ingress();
     claim.participant.leaving
-        && (ingress.acme_solver
+        && (translate::is_solver(ingress)
             || (ingress.addresses.is_empty() && placement.load_balancer.is_none())
             || placement.until.is_some_and(|until| until <= now))
 }

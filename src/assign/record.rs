@@ -44,6 +44,9 @@ pub struct Placement {
     /// Set once its routes have answered there.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub load_balancer: Option<Id>,
+    /// When they first did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since: Option<Timestamp>,
     /// When it leaves. Set once its new address is published.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub until: Option<Timestamp>,
@@ -54,6 +57,7 @@ impl Placement {
         Self {
             owner,
             load_balancer: None,
+            since: None,
             until: None,
         }
     }
@@ -96,16 +100,28 @@ impl Record {
         self
     }
 
+    /// Notes that `owner`'s load balancer has no routes for it, so that it would join anew.
+    pub fn left_out(mut self, owner: &Owner) -> Self {
+        let placements = self
+            .placements
+            .iter_mut()
+            .filter(|placement| placement.owner == *owner);
+        placements.for_each(|placement| placement.since = None);
+        self
+    }
+
     /// Notes that it answers on `owner`'s load balancer. With `retire_at`, that is its published one.
     pub fn served(
         mut self,
         owner: &Owner,
         load_balancer: &Id,
+        now: Timestamp,
         retire_at: Option<Timestamp>,
     ) -> Self {
         for placement in &mut self.placements {
             if placement.owner == *owner {
                 placement.load_balancer = Some(load_balancer.clone());
+                placement.since.get_or_insert(now);
             } else {
                 placement.until = placement.until.or(retire_at);
             }

@@ -64,10 +64,11 @@ impl World {
         for assignment in assign(&self.identity, &self.snapshot, self.now).into_values() {
             for claim in assignment.staying() {
                 let id = Id::from(assignment.owner.to_string());
-                let record = claim
-                    .record
-                    .clone()
-                    .served(&assignment.owner, &id, Some(retire_at));
+                let record =
+                    claim
+                        .record
+                        .clone()
+                        .served(&assignment.owner, &id, self.now, Some(retire_at));
                 let ingress = self.ingress(&claim.ingress().name.name);
                 ingress.state = record.encode();
                 ingress.finalizers = vec![FINALIZER.into()];
@@ -297,7 +298,7 @@ fn a_forged_record_reaches_no_other_namespace() {
 fn a_stored_record_reads_and_writes_the_same() {
     let stored = concat!(
         r#"{"ingress":"shop/web","cluster":"prod","class":"openstack","asked":"public","ingress-class":"public","address":"192.0.2.1","#,
-        r#""placements":[{"owner":{"class-group":{"name":"all"}},"load-balancer":"1"},"#,
+        r#""placements":[{"owner":{"class-group":{"name":"all"}},"load-balancer":"1","since":"2027-01-01T00:00:00Z"},"#,
         r#"{"owner":{"group":{"namespace":"shop","name":"g"}}},"#,
         r#"{"owner":{"ingress":{"namespace":"shop","name":"web"}},"load-balancer":"2","until":"2027-01-02T03:04:05Z"}]}"#
     );
@@ -389,4 +390,26 @@ fn another_controllers_address_does_not_make_a_load_balancer_one_that_has_served
             has_served
         );
     }
+}
+
+#[test]
+fn a_solver_prefers_the_public_load_balancer_of_its_host() {
+    let mut world = World::new();
+    for name in ["inside", "outside", "solver"] {
+        let ingress = world.ingress(name);
+        ingress.rules = vec![HostRule {
+            host: Some("a.example.com".into()),
+            paths: Vec::new(),
+        }];
+        ingress.acme_solver = name == "solver";
+    }
+    world
+        .ingress("outside")
+        .annotations
+        .insert(format!("{PREFIX}internal"), "false".into());
+    assert!(
+        world
+            .summary()
+            .contains(&"Ingress shop/outside: solver staying".into())
+    );
 }

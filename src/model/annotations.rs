@@ -61,7 +61,7 @@ pub const KNOWN: [(Key, &str, &[&str]); 21] = [
 
 /// Those of ingress-nginx that protect an application or choose its requests. A `*` stands for
 /// any text.
-pub const UNENFORCED: [&str; 8] = [
+pub const UNENFORCED: [&str; 11] = [
     "auth-*",
     "denylist-source-range",
     "*-snippet",
@@ -70,6 +70,9 @@ pub const UNENFORCED: [&str; 8] = [
     "modsecurity-*",
     CANARY,
     "use-regex",
+    "permanent-redirect",
+    "temporal-redirect",
+    "ssl-passthrough",
 ];
 
 /// An annotation as it was written.

@@ -83,6 +83,11 @@ impl<'a> Executor<'a> {
         impatient: bool,
     ) -> Result<bool, Error> {
         info!("{}", planned.says);
+        let _turn = match planned.step {
+            Step::CreateLoadBalancer { .. } => self.reconciler.creates.acquire().await.ok(),
+            _ => None,
+        };
+        let began = Instant::now();
         let sent = match self.view.obstacle(&planned.step) {
             Some(error) => Err(error.clone()),
             None => cloud.execute(&planned.step).await,
@@ -95,9 +100,11 @@ impl<'a> Executor<'a> {
             Err(error) => error,
         };
         if error.kind() == Kind::OutcomeUnknown && planned.step.would_double() {
+            // A cloud that was too slow to answer may need as long again.
+            let grace = GRACE.max(began.elapsed());
             self.embargo = Some((
                 Embargo::Repeat(planned.clone().into()),
-                Instant::now() + GRACE,
+                Instant::now() + grace,
             ));
         }
         if self.finds_another_way(&planned.step, &error, impatient) {

@@ -1,13 +1,14 @@
 //! A worker's writes to Kubernetes: records, finalizers, statuses and twin Services.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 
 use super::{Error, Reconciler, Wish};
 use crate::assign::{Assignment, Claim, Record};
-use crate::balancer::{Id, Key};
+use crate::balancer::{Id, Key, Pool};
 use crate::cluster;
 use crate::model::{Ingress, Name, Twin};
 
@@ -24,6 +25,8 @@ pub(super) struct Served<'a> {
     pub load_balancer: &'a Id,
     pub address: Option<IpAddr>,
     pub left_out: &'a BTreeSet<Name>,
+    /// Those of `left_out` that only wait for a write to be tried again.
+    pub set_back: &'a BTreeMap<Name, String>,
 }
 
 impl<'a> Ledger<'a> {
@@ -56,17 +59,26 @@ impl<'a> Ledger<'a> {
         assignment: &Assignment,
         served: Served<'_>,
     ) -> Result<(), Error> {
-        let retire_at = Timestamp::now()
-            .saturating_add(self.reconciler.retire_after)
-            .ok();
+        let now = Timestamp::now();
+        let retire_at = now.saturating_add(self.reconciler.retire_after).ok();
         let mut outcome = Ok(());
+        // The oldest first, so that a watch that shows only some of these writes shows who decides.
+        let claims = assignment
+            .served
+            .iter()
+            .sorted_by_key(|claim| claim.ingress().created);
         for Claim {
             participant,
             record,
-        } in &assignment.served
+        } in claims
         {
             let ingress = &participant.ingress;
+            if served.set_back.contains_key(&ingress.name) {
+                continue;
+            }
             if served.left_out.contains(&ingress.name) {
+                let record = record.clone().left_out(&assignment.owner);
+                outcome = outcome.and(self.record(ingress, &record).await);
                 continue;
             }
             let address = served.address.filter(|_| !participant.leaving);
@@ -82,6 +94,7 @@ impl<'a> Ledger<'a> {
                     let record = record.served(
                         &assignment.owner,
                         served.load_balancer,
+                        now,
                         address.and(retire_at),
                     );
                     self.record(ingress, &record).await
@@ -118,11 +131,14 @@ impl<'a> Ledger<'a> {
         applied.map_err(Error::cluster("keep a NodePort Service"))
     }
 
-    pub async fn delete_twins(&self, key: &Key, wish: &Wish, needed: &[Twin]) -> Result<(), Error> {
-        for (name, service) in wish
-            .twins(key)
-            .filter(|(name, _)| needed.iter().all(|twin| twin.name != **name))
-        {
+    pub async fn delete_twins(
+        &self,
+        key: &Key,
+        wish: &Wish,
+        needed: &[Twin],
+        pools: &[Pool],
+    ) -> Result<(), Error> {
+        for (name, service) in wish.unused_twins(key, needed, pools) {
             let deleted = self.reconciler.cluster.delete_twin(name, service).await;
             deleted.map_err(Error::cluster("delete a NodePort Service"))?;
         }

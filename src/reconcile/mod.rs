@@ -28,6 +28,8 @@ mod worker;
 use std::cell::Cell;
 use std::time::Duration;
 
+use tokio::sync::Semaphore;
+
 pub use decide::{Decision, Inspection};
 pub use error::Error;
 pub use foresight::firewall_removal;
@@ -43,6 +45,10 @@ use crate::model::{Name, PortRef};
 use crate::openstack::Cloud;
 use crate::translate::Settings;
 
+/// Octavia answers a project's creates one by one, under a lock on its quota. More requests would
+/// only wait there until they time out, with an unknown outcome.
+const CREATES_AT_ONCE: usize = 4;
+
 /// What all load balancers share.
 pub struct Reconciler {
     pub identity: Identity,
@@ -55,6 +61,7 @@ pub struct Reconciler {
     metrics: Metrics,
     /// What the config and the cloud's refusals have ruled out. Its version is not used.
     limits: Cell<Capabilities>,
+    creates: Semaphore,
     poller: poller::Poller,
     firewall: firewall::Firewall,
     gauges: gauges::Gauges,
@@ -101,6 +108,7 @@ impl Reconciler {
                 ..Capabilities::of(Version(0))
             }),
             poller: poller::Poller::default(),
+            creates: Semaphore::new(CREATES_AT_ONCE),
             firewall: firewall::Firewall::new(octavia.manage_security_groups),
             gauges: gauges::Gauges::new(metrics.clone()),
             metrics,

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use crate::assign::{self, Assignment};
-use crate::balancer::{Id, Identity, Key};
-use crate::model::{Interest, Name, Resources, Service, Snapshot};
+use crate::balancer::{Id, Identity, Key, Pool};
+use crate::model::{Interest, Name, Resources, Service, Snapshot, Twin};
 use crate::translate::{self, Settings};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -46,12 +46,32 @@ impl Wish {
             && self.resources.endpoints.len() == self.interest.endpoints.len()
     }
 
-    /// The Services that we keep for this load balancer.
-    pub fn twins<'a>(&'a self, key: &'a Key) -> impl Iterator<Item = (&'a Name, &'a Arc<Service>)> {
+    /// The Services that we keep for this load balancer and that are neither `needed` nor in one
+    /// of these `pools`. A node port that is freed may go to anyone's Service.
+    pub fn unused_twins<'a>(
+        &'a self,
+        key: &'a Key,
+        needed: &'a [Twin],
+        pools: &'a [Pool],
+    ) -> impl Iterator<Item = (&'a Name, &'a Arc<Service>)> {
+        let in_use = |port| {
+            pools
+                .iter()
+                .flat_map(|pool| &pool.members)
+                .any(|member| member.address.port() == port)
+        };
         self.resources
             .services
             .iter()
-            .filter(|(_, service)| is_twin(service, key))
+            .filter(move |(name, service)| {
+                is_twin(service, key)
+                    && needed.iter().all(|twin| twin.name != **name)
+                    && !service
+                        .ports
+                        .iter()
+                        .filter_map(|port| port.node_port)
+                        .any(in_use)
+            })
     }
 }
 

@@ -1,5 +1,7 @@
 //! One Ingress that asks for a place on the load balancer, with its annotations read.
 
+use jiff::Timestamp;
+
 use super::Participant;
 use super::problem::{Problems, Reason, quote};
 use super::rules::PathMatch;
@@ -49,8 +51,8 @@ pub struct Applicant<'a> {
     pub ingress: &'a Ingress,
     pub name: &'a Name,
     pub leaving: bool,
-    /// It answers an ACME challenge and nothing else. Anyone can set the label, so that alone
-    /// earns no exemption.
+    pub joined: Option<Timestamp>,
+    /// See [`is_solver`].
     pub solver: bool,
     pub canary: bool,
     pub standing: Standing,
@@ -61,17 +63,13 @@ pub struct Applicant<'a> {
 impl<'a> Applicant<'a> {
     pub fn new(ingress: &'a Ingress, class: Option<&'a IngressClass>, leaving: bool) -> Self {
         let own = Annotations::read(&ingress.annotations);
-        let is_challenge = |path: &Path| {
-            PathMatch::parse(&path.path, path.kind).is_ok_and(PathMatch::is_challenge)
-        };
+
         Self {
             ingress,
             name: &ingress.name,
             leaving,
-            solver: ingress.acme_solver
-                && ingress.default_backend.is_none()
-                && ingress.tls.is_empty()
-                && paths(ingress).all(is_challenge),
+            joined: None,
+            solver: is_solver(ingress),
             canary: own.is_canary(),
             standing: Standing::Open,
             own,
@@ -83,7 +81,10 @@ impl<'a> Applicant<'a> {
     pub fn ranked(participants: &'a [Participant]) -> Vec<Self> {
         let mut applicants: Vec<_> = participants
             .iter()
-            .map(|p| Self::new(&p.ingress, p.class.as_deref(), p.leaving))
+            .map(|p| Self {
+                joined: p.joined,
+                ..Self::new(&p.ingress, p.class.as_deref(), p.leaving)
+            })
             .collect();
         applicants.sort_by_key(|a| (a.canary, a.ingress.created, a.name));
         applicants
@@ -198,6 +199,17 @@ impl<'a> Applicant<'a> {
             Wish::Invalid
         })
     }
+}
+
+/// Whether it answers an ACME challenge and nothing else. Anyone can set the label, so that alone
+/// earns no exemption.
+pub fn is_solver(ingress: &Ingress) -> bool {
+    let is_challenge =
+        |path: &Path| PathMatch::parse(&path.path, path.kind).is_ok_and(PathMatch::is_challenge);
+    ingress.acme_solver
+        && ingress.default_backend.is_none()
+        && ingress.tls.is_empty()
+        && paths(ingress).all(is_challenge)
 }
 
 pub fn paths(ingress: &Ingress) -> impl Iterator<Item = &Path> {

@@ -38,7 +38,9 @@ pub fn settle<'a>(input: &Input<'a>, live: &Live, applicants: &[Applicant<'a>]) 
     if !matches!(input.owner, Owner::ClassGroup { .. }) {
         return refusals;
     }
-    let claims = claims_in_turn(input, live, applicants);
+    let names = live.secrets.iter().map(|stored| stored.name.as_str());
+    let in_use: HashSet<_> = names.filter_map(mark::secret_fingerprint).collect();
+    let claims = claims_in_turn(input, live, &in_use, applicants);
     let mut register = Register::new(&claims);
     for Claim { ingress, subject } in claims {
         match subject {
@@ -48,7 +50,8 @@ pub fn settle<'a>(input: &Input<'a>, live: &Live, applicants: &[Applicant<'a>]) 
                 }
             }
             Subject::Certificate(secret, certificate) => {
-                if let Err(why) = register.claim_names(ingress, certificate) {
+                let served = in_use.contains(certificate.fingerprint.as_str());
+                if let Err(why) = register.claim_names(ingress, certificate, served) {
                     refusals.secrets.insert(secret, why);
                 }
             }
@@ -60,18 +63,18 @@ pub fn settle<'a>(input: &Input<'a>, live: &Live, applicants: &[Applicant<'a>]) 
 fn claims_in_turn<'a>(
     input: &Input<'a>,
     live: &Live,
+    in_use: &HashSet<&str>,
     applicants: &[Applicant<'a>],
 ) -> Vec<Claim<'a>> {
     #[derive(PartialEq, Eq, PartialOrd, Ord, Clone, Copy)]
     enum Turn {
         LiveHost,
         LiveCertificate,
+        Renewal,
         New,
         Solver,
     }
     let incumbents = live.incumbents();
-    let names = live.secrets.iter().map(|stored| stored.name.as_str());
-    let in_use: HashSet<_> = names.filter_map(mark::secret_fingerprint).collect();
     let mut claims = Vec::new();
     for applicant in applicants {
         let ingress = applicant.name;
@@ -92,12 +95,10 @@ fn claims_in_turn<'a>(
         for secret in applicant.ingress.tls.iter().flat_map(|tls| &tls.secret) {
             let secret = applicant.neighbour(secret);
             if let Some(Ok(certificate)) = input.resources.secrets.get(&secret) {
-                let is_live = in_use.contains(certificate.fingerprint.as_str())
-                    || live.last_good(&secret).is_some();
-                let turn = if is_live {
-                    Turn::LiveCertificate
-                } else {
-                    Turn::New
+                let turn = match live.last_good(&secret) {
+                    _ if in_use.contains(certificate.fingerprint.as_str()) => Turn::LiveCertificate,
+                    Some(_) => Turn::Renewal,
+                    None => Turn::New,
                 };
                 claim(turn, Subject::Certificate(secret, certificate));
             }
@@ -150,21 +151,30 @@ impl<'a> Register<'a> {
         Ok(())
     }
 
+    /// Whoever has the key of a certificate that is `served` already takes nothing by keeping it.
     fn claim_names(
         &mut self,
         ingress: &'a Name,
         certificate: &'a Certificate,
+        served: bool,
     ) -> Result<(), String> {
         let fingerprint = certificate.fingerprint.as_str();
         if self.granted.contains(fingerprint) && certificate.key_proven {
             return Ok(());
         }
         let names = certificate.names.iter().map(|name| Host::named(name));
-        let taken =
-            (names.clone().flat_map(|name| self.hosts.overlapping(name))).find(|(_, other)| {
-                other.namespace != ingress.namespace
-                    && !(certificate.key_proven && self.holds(other, fingerprint))
-            });
+        let mut rivals = names.clone().flat_map(|name| {
+            let certified = self
+                .names
+                .overlapping(name)
+                .map(|(name, (other, _))| (name, other));
+            self.hosts.overlapping(name).chain(certified)
+        });
+        let taken = rivals.find(|(_, other)| {
+            other.namespace != ingress.namespace
+                && !(certificate.key_proven && (served || self.holds(other, fingerprint)))
+        });
+        drop(rivals);
         if let Some((host, other)) = taken {
             return Err(format!(
                 "its certificate covers {host}, which belongs to Ingress {other}"

@@ -51,13 +51,28 @@ impl Verdict {
     }
 }
 
-/// A newcomer whose exposure cannot be read must not settle that of the others.
+/// Neither a newcomer whose exposure cannot be read, nor one that asks for less than its class
+/// gives, may settle that of the others.
 pub fn is_unfit_to_decide(applicant: &Applicant, live: &Live) -> bool {
     let unheard = &mut Problems::default();
     let unreadable = (applicant.wish(Key::Internal, values::boolean, unheard)).is_invalid()
         || (applicant.wish(Key::FloatingIp, values::address, unheard)).is_invalid()
         || (applicant.wish(Key::AllowList, values::networks, unheard)).is_invalid();
-    unreadable && !live.serves(applicant.name)
+    let class_is_public =
+        applicant.class_wish(Key::Internal, values::boolean, unheard) == Wish::Set(false);
+    let is_internal =
+        applicant.own_wish(Key::Internal, values::boolean, unheard) == Wish::Set(true);
+    let given = applicant
+        .class_wish(Key::AllowList, values::networks, unheard)
+        .value();
+    let asked = applicant
+        .own_wish(Key::AllowList, values::networks, unheard)
+        .value();
+    (unreadable && applicant.joined.is_none() && !live.serves(applicant.name))
+        || (class_is_public && is_internal)
+        || given
+            .zip(asked)
+            .is_some_and(|(given, asked)| !is_within(&given, &asked))
 }
 
 impl<'a> Exposure<'a> {

@@ -137,7 +137,10 @@ impl<'a> Members<'a> {
         let (way, port) = Way::to(service, search.port, target_type)?;
         let (node_port, endpoints) = match way {
             Way::Nodes(node_port) => (node_port, None),
-            Way::LocalNodes(node_port) => (node_port, self.endpoints(search, problems)),
+            Way::LocalNodes(node_port) => match self.endpoints(search, problems) {
+                None if self.present(search).next().is_some() => return Ok(self.keep(search)),
+                endpoints => (node_port, endpoints),
+            },
             Way::Twin => match self.twins.node_port(search.service, service, port)? {
                 Some(node_port) => (node_port, None),
                 None => return Ok(self.keep(search)),

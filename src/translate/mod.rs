@@ -32,6 +32,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use jiff::Timestamp;
 
+pub use self::applicant::is_solver;
 use self::applicant::{Applicant, Standing};
 use self::backends::Backends;
 use self::certificates::Certificates;
@@ -61,6 +62,8 @@ pub struct Participant {
     pub class: Option<Arc<IngressClass>>,
     /// It has moved to another load balancer, and stays on this one until DNS has followed.
     pub leaving: bool,
+    /// Since when it has been served here.
+    pub joined: Option<Timestamp>,
 }
 
 /// What the controller's configuration adds.

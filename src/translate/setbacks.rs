@@ -284,6 +284,7 @@ mod tests {
     #[test]
     fn a_step_is_traced_to_the_ingress_of_its_pool() {
         let participants = ["web-2", "web"].map(|name| Participant {
+            joined: None,
             ingress: Ingress {
                 name: Name::new("shop", name),
                 ..Ingress::default()

@@ -20,15 +20,25 @@ pub struct Shared<'a> {
 }
 
 impl<'a> Shared<'a> {
-    /// The oldest applicant decides, unless it is only passing through or is `unfit`.
+    /// The longest-standing member decides, unless it is only passing through or is `unfit`. So
+    /// nobody who joins, or was left out, changes anything for the others.
     pub fn new(
         owner: &Owner,
         applicants: &'a [Applicant<'a>],
         unfit: impl Fn(&Applicant) -> bool,
     ) -> Option<Self> {
-        let decider = applicants
-            .iter()
-            .min_by_key(|a| (a.solver, a.leaving, a.canary, unfit(a)))?;
+        // A tenant could backdate its joining, so across namespaces the Ingress's age counts.
+        let since = |a: &Applicant| a.joined.filter(|_| owner.namespace().is_some());
+        let decider = applicants.iter().min_by_key(|a| {
+            (
+                a.solver,
+                a.leaving,
+                a.canary,
+                unfit(a),
+                a.joined.is_none(),
+                since(a),
+            )
+        })?;
         Some(Self {
             applicants,
             decider,

@@ -149,6 +149,7 @@ impl World {
             ingress: self.ingress.clone().into(),
             class: None,
             leaving: false,
+            joined: None,
         }]
     }
 

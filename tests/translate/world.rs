@@ -23,6 +23,7 @@ use crate::haproxy;
 pub struct World {
     pub cluster: Snapshot,
     pub leaving: BTreeSet<Name>,
+    joined: BTreeMap<Name, Timestamp>,
     /// By default, the one that the first Ingress asks for.
     pub owner: Option<Owner>,
     pub settings: Settings,
@@ -49,6 +50,7 @@ impl World {
             vip_subnet: "10.0.0.0/16".parse().unwrap(),
             member_subnet: None,
             refused: BTreeMap::new(),
+            joined: BTreeMap::new(),
             writes: 0,
         }
     }
@@ -90,6 +92,7 @@ impl World {
             ingress: Arc::clone(ingress),
             class: self.cluster.classes.values().next().cloned(),
             leaving: self.leaving.contains(&ingress.name),
+            joined: self.joined.get(&ingress.name).copied(),
         };
         self.cluster.ingresses.values().map(participant).collect()
     }
@@ -168,6 +171,12 @@ impl World {
                 planned.says
             );
         }
+        let now = Timestamp::from_second(self.writes as i64).unwrap();
+        for name in self.cluster.ingresses.keys() {
+            self.joined.entry(name.clone()).or_insert(now);
+        }
+        self.joined
+            .retain(|name, _| !translation.left_out.contains(name));
         self.owner = Some(owner);
         translation
     }

@@ -6,7 +6,7 @@ use std::fmt;
 use itertools::Itertools;
 
 use crate::assign::Assignment;
-use crate::balancer::{FirewallStep, Key, Mark};
+use crate::balancer::{FirewallStep, Key, Mark, Pool};
 use crate::cli::output::{DOUBTFUL, HEADING, count};
 use crate::cluster::overlay::UNALLOCATED_NODE_PORT;
 use crate::model::{Name, Twin};
@@ -76,7 +76,7 @@ impl Section {
                 section.add_plan(plan);
                 assignment
                     .for_each(|assignment| section.add_addresses(assignment, translation, plan));
-                section.add_unused_twins(key, wish, &translation.twins);
+                section.add_unused_twins(key, wish, &translation.twins, observed.pools());
                 for problem in &translation.problems {
                     let (ingress, reason) = (&problem.ingress, problem.reason.as_str());
                     let problem = format!("{ingress}: {reason}: {}", problem.message);
@@ -85,7 +85,7 @@ impl Section {
             }
             Decision::Remove(plan) => {
                 section.add_plan(plan);
-                section.add_unused_twins(key, wish, &[]);
+                section.add_unused_twins(key, wish, &[], &[]);
             }
             Decision::Frozen => {
                 for (claim, why) in assignment.flat_map(|assignment| &assignment.frozen) {
@@ -136,13 +136,10 @@ impl Section {
         }
     }
 
-    fn add_unused_twins(&mut self, key: &Key, wish: &Wish, needed: &[Twin]) {
-        for (name, _) in wish.twins(key) {
-            if needed.iter().all(|twin| twin.name != *name) {
-                let step = format!("delete the NodePort Service {name}");
-                self.steps.push(step);
-            }
-        }
+    fn add_unused_twins(&mut self, key: &Key, wish: &Wish, needed: &[Twin], pools: &[Pool]) {
+        let unused = wish.unused_twins(key, needed, pools);
+        self.steps
+            .extend(unused.map(|(name, _)| format!("delete the NodePort Service {name}")));
     }
 }
 

@@ -95,7 +95,7 @@ impl Worker<'_> {
             return Ok(Next::Octavia(head.clone().into()));
         }
         self.open_ports(wish, None).await?;
-        self.ledger.delete_twins(&self.key, wish, &[]).await?;
+        self.ledger.delete_twins(&self.key, wish, &[], &[]).await?;
         if let Some(assignment) = &wish.assignment {
             self.ledger.release(assignment).await?;
         }

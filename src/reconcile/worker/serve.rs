@@ -108,12 +108,18 @@ impl Worker<'_> {
                 load_balancer: &head.id,
                 address: plan.address,
                 left_out: &translation.left_out,
+                set_back: &self.executor.refusals.setbacks.ingresses,
             };
             published = self.ledger.publish(assignment, served).await;
         }
         let cleared = self
             .ledger
-            .delete_twins(&self.key, wish, &translation.twins)
+            .delete_twins(
+                &self.key,
+                wish,
+                &translation.twins,
+                self.executor.view.observed.pools(),
+            )
             .await;
         let released = self.ledger.release(assignment).await;
         self.tolerate(published.and(cleared).and(released))
