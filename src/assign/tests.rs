@@ -1,8 +1,9 @@
 use jiff::SignedDuration;
 
+use super::judge::alone;
 use super::*;
-use crate::balancer::{Head, LoadBalancer};
-use crate::model::{CONTROLLER, FINALIZER, HostRule, PREFIX};
+use crate::balancer::{Head, Id, LoadBalancer, Observed, Origin};
+use crate::model::{CONTROLLER, FINALIZER, HostRule, IngressClass, Name, PREFIX};
 
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 

@@ -29,7 +29,7 @@ pub fn choose(
     let (served_by, published) = in_use;
     let (mut marked, others): (Vec<_>, Vec<_>) = heads
         .into_iter()
-        .partition(|head| identity.owns_for(key, Mark::in_description(&head.description)));
+        .partition(|head| identity.owns_for(key, head.mark()));
     let rank = |head: &Head| {
         let used =
             served_by.contains(&head.id) || head.vip.is_some_and(|vip| published.contains(&vip));

@@ -34,8 +34,8 @@ pub use choose::{Choice, choose};
 pub use removal::{Farewell, removal};
 
 use crate::balancer::{
-    Capabilities, Desired, Head, Id, Identity, LoadBalancer, Mark, Observed, Owner, Port, Site,
-    Status, Step,
+    Capabilities, Desired, Head, Id, Identity, LoadBalancer, Observed, Owner, Port, Site, Status,
+    Step,
 };
 use address::AddressPlan;
 use align::Alignment;
@@ -280,7 +280,7 @@ fn mark(context: &Context<'_>, load_balancer: &LoadBalancer, script: &mut Script
         identity, owner, ..
     } = context;
     let head = &load_balancer.head;
-    let verb = match Mark::in_description(&head.description) {
+    let verb = match head.mark() {
         Some(mark) if identity.wrote(&mark) => return,
         Some(_) => "update the mark on",
         None => "adopt",

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::view::{Subject, View};
 use super::{Error, Reconciler, Survey, Wish};
 use crate::assign::{self, Assignment};
-use crate::balancer::{Address, Capabilities, Head, Key, Mark, Observed};
+use crate::balancer::{Address, Capabilities, Head, Key, Observed};
 use crate::openstack::{self, Cloud};
 use crate::plan::{self, Farewell, Plan};
 use crate::translate::{self, Setbacks, Translation};
@@ -146,24 +146,11 @@ impl Reconciler {
         });
         (refusals.setbacks).apply(&mut translation, participants, observed);
 
-        // Those who move away are to keep their old address, whichever they ask for at the new place.
-        let adopted = observed.head().is_some_and(|head| head.mark().is_some());
-        let desired = &mut translation.desired;
-        if adopted
-            && assignment.staying().next().is_none()
-            && matches!(desired.address, Address::Allocated | Address::Named(_))
-        {
-            desired.address = Address::Unchanged;
-        }
-
         let named = matches!(translation.desired.address, Address::Named(_));
         let mut abandoned_ports = Vec::new();
         for (id, key) in wish.abandoned.iter().filter(|_| named) {
             // The id comes from an annotation, so the mark has to bear it out.
-            let borne_out = |head: &Head| {
-                self.identity
-                    .owns_for(key, Mark::in_description(&head.description))
-            };
+            let borne_out = |head: &Head| self.identity.owns_for(key, head.mark());
             abandoned_ports.extend(
                 cloud
                     .load_balancer(id)

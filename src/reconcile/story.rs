@@ -94,7 +94,15 @@ impl Story {
 
     pub fn creating(&mut self, wish: &Wish, says: &str) {
         self.created = true;
-        tell(wish, "Creating", says);
+        tell(
+            wish,
+            "Creating",
+            if is_shared(wish) {
+                "create the group's load balancer"
+            } else {
+                says
+            },
+        );
     }
 
     pub fn step(&mut self, says: &str) {
@@ -124,7 +132,10 @@ impl Story {
             .len()
             .checked_sub(STEPS_TOLD + 1)
             .map(|more| format!("and {} more", more + 1));
-        let message = steps.iter().take(STEPS_TOLD).chain(&more).join("; ");
+        let message = match is_shared(wish) {
+            true => "the group's load balancer is up to date".to_owned(),
+            false => steps.iter().take(STEPS_TOLD).chain(&more).join("; "),
+        };
         for ingress in
             ingresses(wish).filter(|ingress| edited.is_empty() || edited.contains(&ingress.name))
         {
@@ -152,6 +163,13 @@ fn normal(ingress: &Ingress, reason: &str, message: &str) {
 
 fn warning(ingress: &Ingress, reason: &str, message: &str) {
     warn!(ingress = %ingress.name, uid = %ingress.uid, reason, "{message}");
+}
+
+/// Steps name hosts and Services, which are no business of another namespace.
+fn is_shared(wish: &Wish) -> bool {
+    wish.assignment
+        .as_ref()
+        .is_some_and(|assignment| assignment.owner.namespace().is_none())
 }
 
 fn ingresses(wish: &Wish) -> impl Iterator<Item = &Ingress> {

@@ -145,7 +145,7 @@ async fn our_secrets(identity: &Identity, cloud: &Cloud) -> Option<Vec<StoredSec
 fn by_key(heads: Vec<Head>) -> BTreeMap<Key, Vec<Head>> {
     let marked = heads
         .into_iter()
-        .filter_map(|head| Some((Mark::in_description(&head.description)?.key, head)));
+        .filter_map(|head| Some((head.mark()?.key, head)));
     marked.into_group_map().into_iter().collect()
 }
 

@@ -244,6 +244,15 @@ fn settle(
     desired.flavor_id = shared.flavor_id(input, problems);
     desired.replace_on_error = shared.replace_on_error(problems);
     let exposure = Exposure::new(input, live, &shared, desired.address, problems);
+    // Those who move away keep their old address, whichever they ask for at the new place.
+    let adopted = input
+        .observed
+        .head()
+        .is_some_and(|head| head.mark().is_some());
+    let deserted = applicants.iter().all(|applicant| applicant.leaving);
+    if adopted && deserted && matches!(desired.address, Address::Allocated | Address::Named(_)) {
+        desired.address = Address::Unchanged;
+    }
     let verdicts: Vec<Verdict> = applicants
         .iter()
         .map(|a| exposure.judge(a, problems))

@@ -30,7 +30,7 @@ impl Inventory {
         let key = |mark: Option<Mark>| Some(mark.filter(|mark| identity.owns(mark))?.key);
         let mut ours: BTreeMap<Key, Observed> = BTreeMap::new();
         for head in heads {
-            if let Some(key) = key(Mark::in_description(&head.description)) {
+            if let Some(key) = key(head.mark()) {
                 // The plan would stop at one that is pending, where `cleanup` waits and goes on.
                 let status = Status::Active;
                 let head = Head { status, ..head };

@@ -6,7 +6,7 @@ use std::fmt;
 use itertools::Itertools;
 
 use crate::assign::Assignment;
-use crate::balancer::{FirewallStep, Key, Mark, Pool};
+use crate::balancer::{FirewallStep, Key, Pool};
 use crate::cli::output::{DOUBTFUL, HEADING, count};
 use crate::cluster::overlay::UNALLOCATED_NODE_PORT;
 use crate::model::{Name, Twin};
@@ -57,7 +57,7 @@ impl Report {
 impl Section {
     pub fn new(key: &Key, wish: &Wish, Inspection { observed, decision }: &Inspection) -> Self {
         let whereabouts = match observed.head() {
-            Some(head) if Mark::in_description(&head.description).is_none() => {
+            Some(head) if head.mark().is_none() => {
                 format!("load balancer {}, built by the Go controller", head.id)
             }
             Some(head) => format!("load balancer {}, {}", head.id, head.status.as_str()),

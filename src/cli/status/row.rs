@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::assign::{Assignment, Claim};
-use crate::balancer::{Id, Mark, MemberHealth};
+use crate::balancer::{Id, MemberHealth};
 use crate::cli::output;
 use crate::model::{Ingress, Name, Resources};
 use crate::plan::Choice;
@@ -59,7 +59,7 @@ pub fn rows(
                 vip: head.vip,
                 members,
             };
-            let unmarked = Mark::in_description(&head.description).is_none();
+            let unmarked = head.mark().is_none();
             (Some(load_balancer), unmarked.then_some("not adopted yet"))
         }
         Choice::Taken(_) => (None, Some("name taken")),

@@ -1,0 +1,127 @@
+//! The Ingresses of one load balancer, and what follows from their records.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::Record;
+use crate::balancer::{Address, Id, Observed, Origin, Owner};
+use crate::model::Ingress;
+use crate::translate::{self, Participant};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Assignment {
+    pub owner: Owner,
+    /// Those that it serves, whether they stay or are moving away.
+    pub served: Vec<Claim>,
+    /// Those whose routes are to go, and that are let go of afterwards.
+    pub departed: Vec<Claim>,
+    /// Those that are no longer ours through no edit of theirs, each with the reason.
+    pub frozen: Vec<(Claim, String)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub participant: Participant,
+    /// What its record should say now.
+    pub record: Record,
+}
+
+impl Claim {
+    pub fn ingress(&self) -> &Arc<Ingress> {
+        &self.participant.ingress
+    }
+}
+
+impl Assignment {
+    pub fn staying(&self) -> impl Iterator<Item = &Claim> {
+        self.served
+            .iter()
+            .filter(|claim| !claim.participant.leaving)
+    }
+
+    pub fn claims(&self) -> impl Iterator<Item = &Claim> {
+        self.served
+            .iter()
+            .chain(&self.departed)
+            .chain(self.frozen.iter().map(|(claim, _)| claim))
+    }
+
+    /// In a group that spans namespaces, no tenant can stop the others from being served.
+    pub fn is_frozen(&self) -> bool {
+        !self.frozen.is_empty()
+            && (self.owner.namespace().is_some() || self.staying().next().is_none())
+    }
+
+    /// Those whose routes the load balancer is to have.
+    pub fn participants(&self) -> Vec<Participant> {
+        let claims = self
+            .served
+            .iter()
+            .chain(self.frozen.iter().map(|(claim, _)| claim));
+        claims.map(|claim| claim.participant.clone()).collect()
+    }
+
+    /// The load balancers that its Ingresses have answered on.
+    pub fn served_by(&self) -> BTreeSet<Id> {
+        self.claims()
+            .filter_map(|claim| claim.record.placement(&self.owner)?.load_balancer.clone())
+            .collect()
+    }
+
+    pub fn published(&self) -> BTreeSet<IpAddr> {
+        let addresses = self.claims().flat_map(|claim| &claim.ingress().addresses);
+        addresses
+            .filter_map(|address| address.parse().ok())
+            .collect()
+    }
+
+    /// Whether clients may depend on the load balancer that is there.
+    pub fn has_served(&self, observed: &Observed) -> bool {
+        let Some(lb) = &observed.load_balancer else {
+            return false;
+        };
+        let recorded = self.served_by();
+        if !recorded.is_empty() {
+            return recorded.contains(&lb.head.id);
+        }
+        // The Go controller kept no record, and ours can be lost.
+        let published = self.published();
+        let attached = observed
+            .floating_ips
+            .iter()
+            .filter(|ip| observed.is_attached(ip));
+        let mut addresses = attached.map(|ip| ip.address).chain(lb.head.vip);
+        addresses.any(|address| published.contains(&address))
+            || (lb.origin() != Origin::Created && !published.is_empty())
+    }
+
+    /// What the departed last wished for their floating IP, and whether to keep it.
+    pub fn last_wishes(&self) -> (Address, bool) {
+        let participants: Vec<_> = self
+            .departed
+            .iter()
+            .map(|claim| claim.participant.clone())
+            .collect();
+        let (address, keep) = translate::address(&self.owner, &participants);
+        let lost_defaults = |claim: &Claim| {
+            claim.record.ingress_class.is_some() && claim.participant.class.is_none()
+        };
+        match address {
+            Address::Allocated if self.departed.iter().any(lost_defaults) => {
+                (Address::Unchanged, keep)
+            }
+            address => (address, keep),
+        }
+    }
+
+    /// When the next of those that are moving away may be let go.
+    pub fn next_retirement(&self) -> Option<Timestamp> {
+        self.served
+            .iter()
+            .filter_map(|claim| claim.record.placement(&self.owner)?.until)
+            .min()
+    }
+}

@@ -1,0 +1,156 @@
+//! Filling a view, from the cloud or from a survey.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep_until};
+
+use super::{Age, Children, Subject, View};
+use crate::assign::Assignment;
+use crate::balancer::{FloatingIp, Head, Id, LoadBalancer, Mark, Status, StoredSecret};
+use crate::openstack::{Cloud, Error};
+use crate::plan::Choice;
+use crate::reconcile::Survey;
+
+/// The grain of `updated_at`, and a little more.
+const CLOCK_GRAIN: Duration = Duration::from_millis(1050);
+
+impl View {
+    /// Reads whatever is unknown. If `patient`, it may wait a second to spare a later read.
+    pub async fn complete(
+        &mut self,
+        cloud: &Cloud,
+        subject: Subject<'_>,
+        patient: bool,
+    ) -> Result<(), Error> {
+        if self.head == Age::Unknown {
+            let choice = self.find(cloud, subject).await?;
+            self.accept(choice);
+            (self.head, self.touched) = (Age::Fresh, Some(Instant::now()));
+        }
+        if let (Children::Unknown(settled), Some(head)) = (self.children, self.observed.head()) {
+            // Nothing is decided by the children of a load balancer that is to go, or is going.
+            if !subject.is_removal() && head.status != Status::Deleting {
+                let settled = settled.filter(|_| patient);
+                if let Some(settled) = settled {
+                    sleep_until(settled).await;
+                }
+                self.observed.load_balancer = Some(cloud.tree(head.clone()).await?);
+                self.children = if settled.is_some() {
+                    Children::Verified
+                } else {
+                    Children::Presumed
+                };
+                if self.unknown_secrets().next().is_some() {
+                    self.secrets = Age::Unknown;
+                }
+            }
+        }
+        if self.addresses == Age::Unknown {
+            let all = cloud.floating_ips().await?;
+            self.take_addresses(&all, subject);
+            (self.addresses, self.touched) = (Age::Fresh, Some(Instant::now()));
+        }
+        if self.secrets == Age::Unknown {
+            self.read_secrets(cloud, subject).await?;
+        }
+        Ok(())
+    }
+
+    pub fn absorb(&mut self, survey: &Survey, subject: Subject<'_>) {
+        if self.touched.is_some_and(|touched| touched > survey.started) {
+            return;
+        }
+        let heads = survey.heads(subject.key);
+        self.surveyed = heads
+            .into_iter()
+            .flatten()
+            .map(|head| head.id.clone())
+            .collect();
+        match heads.map(|heads| subject.choose(heads.to_vec())) {
+            Some(choice @ Choice::Ours { .. }) => {
+                self.accept(choice);
+                self.head = Age::Remembered;
+            }
+            _ => self.head = Age::Unknown,
+        }
+        if self.children == Children::Presumed || survey.is_turn_of(subject.key) {
+            self.children = Children::Unknown(Some(Instant::now() + CLOCK_GRAIN));
+        }
+        if let Some(all) = &survey.floating_ips {
+            self.take_addresses(all, subject);
+            self.addresses = Age::Remembered;
+        }
+        if let Some(all) = &survey.secrets {
+            let is_ours = |secret: &StoredSecret| {
+                subject
+                    .identity
+                    .owns_for(subject.key, Mark::in_secret_name(&secret.name))
+            };
+            self.observed.secrets.retain(|secret| !is_ours(secret));
+            let ours = all
+                .iter()
+                .filter(|secret| secret.name.contains(subject.key.as_str()) && is_ours(secret));
+            self.observed.secrets.extend(ours.cloned());
+        }
+    }
+
+    async fn find(&self, cloud: &Cloud, subject: Subject<'_>) -> Result<Choice, Error> {
+        let known = self
+            .observed
+            .twins
+            .iter()
+            .chain(self.observed.head())
+            .map(|head| head.id.clone());
+        let recorded = subject
+            .wish
+            .assignment
+            .iter()
+            .flat_map(Assignment::served_by);
+        let ids: BTreeSet<_> = known
+            .chain(recorded)
+            .chain(self.surveyed.iter().cloned())
+            .collect();
+        let heads = try_join_all(ids.iter().map(|id| cloud.load_balancer(id))).await?;
+        match (
+            subject.choose(heads.into_iter().flatten().collect()),
+            subject.name(),
+        ) {
+            (Choice::Absent, Some(name)) => {
+                Ok(subject.choose(cloud.load_balancers_named(&name).await?))
+            }
+            (choice, _) => Ok(choice),
+        }
+    }
+
+    fn accept(&mut self, choice: Choice) {
+        let (head, twins, taken) = match choice {
+            Choice::Ours { head, twins } => (Some(*head), twins, None),
+            Choice::Taken(why) => (None, Vec::new(), Some(why)),
+            Choice::Absent => (None, Vec::new(), None),
+        };
+        let version = |head: &Head| -> (Id, Status, Option<Timestamp>) {
+            (head.id.clone(), head.status, head.updated_at)
+        };
+        if self.observed.head().map(version) != head.as_ref().map(version) {
+            self.children = Children::Unknown(Some(Instant::now() + CLOCK_GRAIN));
+        }
+        let port = |head: &Head| head.vip_port.clone();
+        if self.observed.head().map(port) != head.as_ref().map(port) {
+            self.addresses = Age::Unknown;
+        }
+        let old = self.observed.load_balancer.take();
+        self.observed.load_balancer = head.map(|head| {
+            let old = old.filter(|old| old.head.id == head.id).unwrap_or_default();
+            LoadBalancer { head, ..old }
+        });
+        (self.observed.twins, self.taken) = (twins, taken);
+    }
+
+    fn take_addresses(&mut self, all: &[FloatingIp], subject: Subject<'_>) {
+        let ours = all.iter().filter(|ip| subject.concerns(ip, &self.observed));
+        self.observed.floating_ips = ours.cloned().collect();
+    }
+}

@@ -1,0 +1,90 @@
+//! Reading a load balancer's secrets, and doing without when Barbican fails.
+
+use futures::future::try_join_all;
+use tokio::time::Instant;
+use tracing::debug;
+
+use super::{Age, Subject, View};
+use crate::assign::Assignment;
+use crate::balancer::{Id, Origin, Port, StoredSecret, legacy};
+use crate::openstack::{Cloud, Error};
+use crate::reconcile::execute::is_lasting;
+
+impl View {
+    /// Those that the listener uses and that are not known to exist.
+    pub(super) fn unknown_secrets(&self) -> impl Iterator<Item = &Id> {
+        self.used_but_not_in(&self.observed.secrets)
+    }
+
+    pub(super) async fn read_secrets(
+        &mut self,
+        cloud: &Cloud,
+        subject: Subject<'_>,
+    ) -> Result<(), Error> {
+        self.barbican_fault = None;
+        match self.list_secrets(cloud, subject).await {
+            Ok(secrets) => self.observed.secrets = secrets,
+            Err(error) if subject.is_removal() => {
+                // A resync collects what has our mark. Nothing would find the Go controller's later.
+                let mut claims = subject.wish.assignment.iter().flat_map(Assignment::claims);
+                if !is_lasting(error.kind()) && claims.any(|claim| !claim.ingress().tls.is_empty())
+                {
+                    return Err(error);
+                }
+                debug!(%error, "cannot list secrets");
+                self.observed.secrets.clear();
+            }
+            Err(error) => {
+                let presume = |id: &Id| StoredSecret {
+                    id: id.clone(),
+                    name: String::new(),
+                };
+                let presumed: Vec<_> = self.unknown_secrets().map(presume).collect();
+                self.observed.secrets.extend(presumed);
+                self.barbican_fault = Some(error);
+            }
+        }
+        self.secrets = Age::Fresh;
+        Ok(())
+    }
+
+    /// Makes no call for a load balancer that cannot have any.
+    async fn list_secrets(
+        &mut self,
+        cloud: &Cloud,
+        subject: Subject<'_>,
+    ) -> Result<Vec<StoredSecret>, Error> {
+        let load_balancer = self.observed.load_balancer.as_ref();
+        let inherits =
+            subject.is_removal() || load_balancer.is_some_and(|lb| lb.origin() != Origin::Created);
+        let has_tls = self.observed.listener(Port::Https).is_some()
+            || !self.observed.secrets.is_empty()
+            || !subject.wish.interest.secrets.is_empty();
+        if !has_tls && !inherits {
+            return Ok(Vec::new());
+        }
+        let ours = subject.identity.secret_pattern(Some(subject.key));
+        let inherited = subject
+            .name()
+            .filter(|_| inherits)
+            .map(|name| legacy::secret_pattern(&name));
+        let lists = inherited
+            .iter()
+            .chain([&ours])
+            .map(|pattern| cloud.secrets(pattern));
+        let mut secrets = try_join_all(lists).await?.concat();
+        let others =
+            try_join_all(self.used_but_not_in(&secrets).map(|id| cloud.secret(id))).await?;
+        secrets.extend(others.into_iter().flatten());
+        self.touched = Some(Instant::now());
+        Ok(secrets)
+    }
+
+    fn used_but_not_in<'a>(&'a self, known: &'a [StoredSecret]) -> impl Iterator<Item = &'a Id> {
+        let listener = self.observed.listener(Port::Https);
+        let used = listener
+            .into_iter()
+            .flat_map(|listener| &listener.config.certificates);
+        used.filter(|id| known.iter().all(|secret| secret.id != **id))
+    }
+}
