@@ -14,7 +14,8 @@ use super::{Authority, eventually_eq, until};
 /// A dropped SYN shows only as this time-out.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
-const STEADY_INTERVAL: Duration = Duration::from_millis(50);
+/// Shorter than any write takes, so that every state in between gets a request.
+const STEADY_INTERVAL: Duration = Duration::from_millis(200);
 /// More than the members of any scenario's pool, so round robin visits them all.
 const ROUND: usize = 12;
 
