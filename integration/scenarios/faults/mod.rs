@@ -58,6 +58,10 @@ pub async fn supervised<T>(
 ) -> T {
     let restarting = async {
         loop {
+            // Not `until`, which would give up on a controller that simply lives.
+            while controller.is_running() {
+                tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+            }
             let status = controller.exited().await;
             let signal = std::os::unix::process::ExitStatusExt::signal(&status);
             assert_eq!(signal, Some(9), "the controller ended by itself: {status}");

@@ -12,7 +12,7 @@ use crate::harness::*;
 use storm::Storm;
 use world::World;
 
-const KILLS_PER_ROUND: usize = 40;
+const KILLS_PER_ROUND: usize = 50;
 /// Paces the changes by the controller's work, so a slow machine runs the same soak.
 const CALLS_PER_CHANGE: usize = 30;
 

@@ -87,20 +87,22 @@ impl<'a> World<'a> {
         let random = &mut self.random;
         let change = match random.u8(..100) {
             0..35 => app.route(random),
-            35..45 => {
+            // Switching TLS on or joining a group rewrites every route, so both are kept rare.
+            35..50 if name == APPS[0] => {
                 let host = host(HOSTS[0], name);
                 app.certificate = Some(self.authority.issue(&[&host]));
                 "a new certificate".into()
             }
-            45..50 => {
+            35..50 => app.route(random),
+            50..53 => {
                 app.certificate = None;
                 "no TLS".into()
             }
-            50..62 => {
+            53..66 => {
                 app.public ^= true;
                 format!("public: {}", app.public)
             }
-            62..70 => {
+            66..70 => {
                 app.grouped ^= true;
                 format!("grouped: {}", app.grouped)
             }
