@@ -56,6 +56,7 @@ pub struct Config {
     pub settings: Value,
     scenario: String,
     folder: PathBuf,
+    listeners: Listeners,
     text: Option<String>,
     program: OsString,
     args: Vec<String>,
@@ -89,6 +90,7 @@ impl Config {
             settings,
             scenario: scenario.name.clone(),
             folder: scenario.folder.clone(),
+            listeners: scenario.listeners.clone(),
             text: None,
             program: std::env::var_os("CONTROLLER").unwrap_or(built.into()),
             args: Vec::new(),
@@ -180,6 +182,8 @@ impl Config {
         let log = self
             .folder
             .join(format!("controller-{:08x}.log", fastrand::u32(..)));
+        let address = super::text(&config.settings["http"]["listen"]);
+        self.listeners.0.lock().unwrap().push(address);
         let child = Arc::new(Mutex::new(config.spawn(&log)));
         Controller { config, log, child }
     }
@@ -318,13 +322,7 @@ impl Controller {
 
     /// The status and body of `/healthz`, `/readyz` or `/metrics`, if the port is open.
     pub async fn get(&self, path: &str) -> Option<(u16, String)> {
-        let address = super::text(&self.config.settings["http"]["listen"]);
-        let request = plain_client()
-            .build()
-            .unwrap()
-            .get(format!("http://{address}{path}"));
-        let answer = request.send().await.ok()?;
-        Some((answer.status().as_u16(), answer.text().await.ok()?))
+        get(&super::text(&self.config.settings["http"]["listen"]), path).await
     }
 
     pub async fn ready(&self) {
@@ -352,4 +350,30 @@ impl Drop for Controller {
         }
         self.kill();
     }
+}
+
+/// Where a scenario's controllers serve their metrics.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Listeners(Arc<Mutex<Vec<String>>>);
+
+impl Listeners {
+    /// Whether one that runs says that it has work outstanding.
+    pub async fn any_is_busy(&self) -> bool {
+        let addresses = self.0.lock().unwrap().clone();
+        let scrapes = addresses.iter().map(|address| get(address, "/metrics"));
+        let scrapes = futures::future::join_all(scrapes).await;
+        let mut lines = scrapes.iter().flatten().flat_map(|(_, text)| text.lines());
+        lines.any(|line| line.starts_with("octavia_ingress_queue_depth") && !line.ends_with(" 0"))
+    }
+}
+
+async fn get(address: &str, path: &str) -> Option<(u16, String)> {
+    // A port that a scenario holds, or a paused controller's, never answers.
+    let client = plain_client().timeout(std::time::Duration::from_secs(30));
+    let request = client
+        .build()
+        .unwrap()
+        .get(format!("http://{address}{path}"));
+    let answer = request.send().await.ok()?;
+    Some((answer.status().as_u16(), answer.text().await.ok()?))
 }

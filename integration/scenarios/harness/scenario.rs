@@ -8,6 +8,7 @@ use std::thread;
 use base64::prelude::*;
 use serde_json::{Value, json};
 
+use super::controller::Listeners;
 use super::objects::annotation_key;
 use super::{
     AccessLog, Call, Certificate, Cloud, Cluster, Config, Ingress, Server, Service, User, cleanup,
@@ -28,6 +29,7 @@ pub struct Scenario {
     pub cloud: Cloud,
     /// For configs and logs. It stays until the next `lab up`.
     pub folder: PathBuf,
+    pub(super) listeners: Listeners,
     cluster: Cluster,
     /// The lab's options as they were, if the scenario has the lab to itself.
     exclusive: Option<Value>,
@@ -62,6 +64,7 @@ impl Scenario {
             exclusive: exclusive.then(|| lab().read_options()),
             name,
             folder,
+            listeners: Listeners::default(),
             _lock: lock,
         };
         scenario.create_namespace(&scenario.name).await;
@@ -166,9 +169,12 @@ impl Scenario {
     }
 
     /// Waits until the controller, which needs [`Config::resync_often`], has nothing left to do:
-    /// it has resynced three more times without a write, and no load balancer was pending.
+    /// it has resynced three more times without a write, with no work outstanding before or after.
     pub async fn at_rest(&self) {
         let busy = async || {
+            if self.listeners.any_is_busy().await {
+                return true;
+            }
             let all = self.cloud.load_balancers().await;
             all.iter()
                 .any(|each| text(&each["provisioning_status"]).contains("PENDING"))

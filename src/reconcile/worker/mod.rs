@@ -102,14 +102,13 @@ impl<'a> Worker<'a> {
         let Some(mut wish) = self.first_wish().await else {
             return;
         };
+        self.show(true);
         loop {
             let next = match self.advance(&wish).await {
                 Ok(next) => next,
                 Err(error) => self.failed(&wish, &error),
             };
-            self.reading.busy = !matches!(next, Next::Resync);
-            self.reading.status = self.executor.view.observed.head().map(|head| head.status);
-            self.reconciler.gauges.set(&self.key, &self.reading);
+            self.show(!matches!(next, Next::Resync));
             if matches!(next, Next::Never) {
                 return;
             }
@@ -122,6 +121,7 @@ impl<'a> Worker<'a> {
                 if self.story.follow(Some(&wish), &new) {
                     self.edited_at.get_or_insert_with(Instant::now);
                     self.executor.view.age_addresses();
+                    self.show(true);
                 }
                 self.ledger.follow(&new);
                 self.reading.certificates = gauges::certificates(&new);
@@ -129,6 +129,12 @@ impl<'a> Worker<'a> {
                 wish = new;
             }
         }
+    }
+
+    fn show(&mut self, busy: bool) {
+        self.reading.busy = busy;
+        self.reading.status = self.executor.view.observed.head().map(|head| head.status);
+        self.reconciler.gauges.set(&self.key, &self.reading);
     }
 
     async fn first_wish(&mut self) -> Option<Rc<Wish>> {
