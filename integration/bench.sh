@@ -20,7 +20,7 @@ executables() {
 cp "$(executables test --test bench --no-run | grep '/bench-[^/]*$')" "$work/bench"
 
 if [ -z "${BENCH_LAB:-}" ]; then
-    fresh=bench
+    fresh=${LAB_PREFIX:-test}-bench
     $lab down --name "$fresh"
     # shellcheck disable=SC2086
     $lab up --name "$fresh" ${LAB_OPTIONS:-}

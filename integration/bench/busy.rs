@@ -1,14 +1,15 @@
 //! When each load balancer was busy. Triggers in Octavia's database record it, since polling for it
 //! would be coarse and would slow the API.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use itertools::Itertools;
 
-use crate::harness::lab;
+use crate::harness::{Call, lab};
 
-/// For each load balancer, the times that it was pending, in seconds since 1970.
-pub struct Spells(Vec<Vec<Range<f64>>>);
+/// By id, the times that each load balancer was pending, in seconds since 1970.
+pub struct Spells(HashMap<String, Vec<Range<f64>>>);
 
 pub async fn record() {
     let note = "INSERT INTO bench_statuses \
@@ -29,20 +30,31 @@ pub async fn is_any_pending() -> bool {
 
 impl Spells {
     /// Those that began in `window`, cut off at its end.
-    pub async fn within(window: &Range<f64>) -> Self {
+    pub async fn within(window: &Range<f64>, writes: &[Call]) -> Self {
         let Range { start, end } = *window;
+        // Octavia admits a project's creates one at a time. Once all have arrived, the wait is its own.
+        let creates = writes
+            .iter()
+            .filter(|it| it.summary() == "POST loadbalancers");
+        let all_asked = creates.map(|call| call.time).fold(start, f64::max);
         let query = format!(
             "SELECT id, status, at FROM bench_statuses WHERE at BETWEEN {start} AND {end} ORDER BY at"
         );
         let rows = lab().sql(&query).await;
         let changes = rows.lines().map(|row| {
             let (id, status, at) = row.split('\t').collect_tuple().unwrap();
-            (id, (status.starts_with("PENDING"), at.parse().unwrap()))
+            let at: f64 = at.parse().unwrap();
+            let at = if status == "PENDING_CREATE" {
+                at.min(all_asked)
+            } else {
+                at
+            };
+            (id, (status.starts_with("PENDING"), at))
         });
-        let spells = changes.into_group_map().into_values().map(|changes| {
+        let spells = changes.into_group_map().into_iter().map(|(id, changes)| {
             let pairs = changes.into_iter().chain([(false, end)]).tuple_windows();
             let spell = |((pending, from), (_, to)): ((bool, f64), _)| pending.then_some(from..to);
-            pairs.filter_map(spell).collect()
+            (id.to_owned(), pairs.filter_map(spell).collect())
         });
         Self(spells.collect())
     }
@@ -53,12 +65,26 @@ impl Spells {
             let needed = spells.iter().take(needed);
             needed.map(|spell| spell.end - spell.start).sum()
         };
-        self.0.iter().map(busy).fold(0.0, f64::max)
+        self.0.values().map(busy).fold(0.0, f64::max)
     }
 
-    /// The most of these moments that fall into one spell.
-    pub fn most_in_one(&self, moments: &[f64]) -> usize {
-        let count = |spell: &Range<f64>| moments.iter().filter(|at| spell.contains(at)).count();
-        self.0.iter().flatten().map(count).max().unwrap_or(0)
+    /// The most polls, for whichever load balancer, in one spell, with the one that finds it over.
+    pub fn most_polls(&self, reads: &[Call]) -> usize {
+        let polls = reads.iter().filter(|call| self.is_poll(call)).collect_vec();
+        let count =
+            |spell: &Range<f64>| polls.iter().filter(|it| spell.contains(&it.time)).count() + 1;
+        self.0.values().flatten().map(count).max().unwrap_or(0)
+    }
+
+    /// A list of all load balancers, or a read of one that is pending.
+    fn is_poll(&self, call: &Call) -> bool {
+        let named = self.0.iter().find(|(id, _)| call.path.contains(*id));
+        call.is_on("loadbalancers")
+            && match named {
+                Some((_, spells)) => spells.iter().any(|spell| spell.contains(&call.time)),
+                None => !["?id=", "&id=", "name="]
+                    .iter()
+                    .any(|filter| call.path.contains(filter)),
+            }
     }
 }

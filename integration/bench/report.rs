@@ -24,7 +24,7 @@ pub struct Timing {
     pub writes: usize,
     /// From Octavia, Neutron and Barbican, polls included.
     pub reads: usize,
-    /// The most reads of load balancers while one write was pending.
+    /// The most that one write saw.
     pub polls: usize,
     pub cpu: Duration,
     pub peak_mib: f64,

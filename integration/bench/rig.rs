@@ -1,9 +1,10 @@
 //! A controller with the lab to itself, and a stopwatch. It relies on nothing that only our
 //! controller offers.
 
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use futures::StreamExt;
 use tokio::time::{sleep, timeout};
 
 use crate::Options;
@@ -126,15 +127,13 @@ impl<'a> Rig<'a> {
         let mut calls = calls();
         calls.retain(|call| window.contains(&call.time));
         let (writes, reads): (Vec<_>, Vec<_>) = calls.into_iter().partition(Call::is_write);
-        let looks = reads.iter().filter(|call| call.is_on("loadbalancers"));
-        let looks: Vec<f64> = looks.map(|call| call.time).collect();
-        let spells = Spells::within(&window).await;
+        let spells = Spells::within(&window, &writes).await;
         Timing {
             seconds: served.ok().map(|()| window.end - window.start),
             floor: spells.floor(needed),
             writes: (writes.iter().filter(|call| call.path.contains("/lbaas/"))).count(),
             reads: reads.len(),
-            polls: spells.most_in_one(&looks),
+            polls: spells.most_polls(&reads),
             cpu,
             peak_mib,
         }
@@ -185,7 +184,7 @@ impl<'a> Rig<'a> {
     }
 
     /// Ready nodes with no Neutron port, on the network that has no VIPs to collide with.
-    pub fn nodes(&self, numbers: std::ops::Range<usize>) -> Vec<Value> {
+    pub fn nodes(&self, numbers: Range<usize>) -> Vec<Value> {
         let node = |n| {
             let address = format!("10.1.{}.{}", n / 250, n % 250 + 2);
             let mut node = self.node(&format!("{n:04}")).manifest();
@@ -197,7 +196,6 @@ impl<'a> Rig<'a> {
 
     /// For more objects than kubectl is quick with.
     pub async fn apply_all(&self, objects: impl IntoIterator<Item = Value>) {
-        use futures::StreamExt;
         let apply = async |object| drop(self.apply(&object).await);
         futures::stream::iter(objects)
             .for_each_concurrent(10, apply)

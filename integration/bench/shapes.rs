@@ -3,6 +3,8 @@
 
 use std::time::Instant;
 
+use itertools::Itertools;
+
 use crate::Options;
 use crate::harness::*;
 use crate::report::{Report, Timing};
@@ -13,7 +15,7 @@ pub async fn fleet(options: &Options, report: &mut Report) {
     let mut rig = Rig::start(options).await;
     let mut built = 0;
     let [small, large] = options.sizes(100);
-    for size in itertools::Itertools::dedup([1, small, large].into_iter()) {
+    for size in [1, small, large].into_iter().dedup() {
         let name = |what| format!("{size} load balancers: {what}");
         let apps: Vec<App> = (names(size).iter().skip(built))
             .map(|name| rig.app(name, "web"))
