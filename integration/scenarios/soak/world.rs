@@ -242,7 +242,8 @@ impl<'a> World<'a> {
             let redirected = routes_of_secured.filter(|(at, _)| *at == HOSTS[0]).count();
             all.listeners += listeners;
             all.policies += listeners * routes().count() - redirected + secrets;
-            all.pools += routes().map(|(_, service)| service).unique().count();
+            // Members of a group share no pool.
+            all.pools += apps().flat_map(|app| app.routes.values().unique()).count();
             all.secrets += secrets;
             all.floating_ips += apps().filter(|app| app.is_public()).count();
         }
