@@ -310,7 +310,9 @@ async fn a_group_of_the_class_spans_namespaces_and_keeps_them_apart() {
     s.event(&older, &["covers www.bank.test", &bank]).await;
     s.event(&older, &["without a host is refused"]).await;
     s.event(&older, &["default backend is refused"]).await;
-    s.event(&older, &["Updated", "marker.test"]).await;
+    // It names no step, as those may concern other namespaces.
+    s.event(&older, &["Updated", "is up to date"]).await;
+    assert_eq!(served_by("marker.test", "/").await.as_ref(), Some(&rival));
     s.address(&solver).await;
     for path in ["/login", challenge] {
         assert_eq!(served_by("www.bank.test", path).await.as_ref(), Some(&bank));
