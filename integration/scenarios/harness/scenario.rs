@@ -179,18 +179,14 @@ impl Scenario {
             all.iter()
                 .any(|each| text(&each["provisioning_status"]).contains("PENDING"))
         };
-        // Not the reads of one load balancer, which come quickly while a write is under way.
-        let is_resync = |call: &Call| {
-            call.is_on("loadbalancers")
-                && !call.path.contains("loadbalancers/")
-                && !call.path.contains("?id=")
-        };
         until("the controller to come to rest", async || {
-            let calls = self.calls(Server::Octavia);
+            let (calls, neutron) = (self.calls(Server::Octavia), self.calls(Server::Neutron));
             if busy().await {
                 return false;
             }
-            let resyncs = || calls.reads().into_iter().filter(is_resync).count();
+            // Every resync lists these, also on Pike, where it seldom lists load balancers.
+            let is_resync = |call: &Call| call.is_on("floatingips");
+            let resyncs = || neutron.reads().into_iter().filter(is_resync).count();
             let wrote = || !calls.writes().is_empty();
             until("three resyncs", async || wrote() || resyncs() >= 3).await;
             !busy().await && !wrote()
