@@ -30,10 +30,10 @@ pub async fn is_any_pending() -> bool {
 
 impl Spells {
     /// Those that began in `window`, cut off at its end.
-    pub async fn within(window: &Range<f64>, writes: &[Call]) -> Self {
+    pub async fn within(window: &Range<f64>, calls: &[Call]) -> Self {
         let Range { start, end } = *window;
         // Octavia admits a project's creates one at a time. Once all have arrived, the wait is its own.
-        let creates = writes
+        let creates = calls
             .iter()
             .filter(|it| it.summary() == "POST loadbalancers");
         let all_asked = creates.map(|call| call.time).fold(start, f64::max);
@@ -57,6 +57,10 @@ impl Spells {
             (id.to_owned(), pairs.filter_map(spell).collect())
         });
         Self(spells.collect())
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (&String, &Range<f64>)> {
+        (self.0.iter()).flat_map(|(id, spells)| spells.iter().map(move |spell| (id, spell)))
     }
 
     /// How long its first `needed` writes kept the busiest load balancer pending.

@@ -12,6 +12,7 @@ mod process;
 mod report;
 mod rig;
 mod shapes;
+mod trace;
 mod workloads;
 
 use std::process::ExitCode;
@@ -26,6 +27,9 @@ struct Options {
     /// Divides the cloud's delays by eight. Times are then not judged
     #[arg(long)]
     quick: bool,
+    /// Prints each call and each busy spell of a workload, to show where its time goes
+    #[arg(long)]
+    trace: bool,
     /// The large size of each wide case, which also runs at a tenth of it
     #[arg(long)]
     size: Option<usize>,

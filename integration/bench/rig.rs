@@ -12,6 +12,7 @@ use crate::busy::{self, Spells};
 use crate::harness::*;
 use crate::process::Process;
 use crate::report::Timing;
+use crate::trace;
 
 /// The only one that the Go controller serves.
 const CLASS: &str = "openstack";
@@ -92,12 +93,7 @@ impl<'a> Rig<'a> {
             sleep(QUIET).await;
             let is_silent = || calls().is_empty();
             // One call can outlast the silence, and then only the controller knows.
-            let metrics = self.controller.get("/metrics").await.unwrap_or_default().1;
-            let is_working = |line: &str| {
-                line.starts_with("octavia_ingress_queue_depth") && !line.ends_with(" 0")
-            };
-            if is_silent()
-                && !metrics.lines().any(is_working)
+            if is_silent() && !self.has_work().await
                 && !busy::is_any_pending().await
                 && is_silent()
             {
@@ -126,8 +122,11 @@ impl<'a> Rig<'a> {
 
         let mut calls = calls();
         calls.retain(|call| window.contains(&call.time));
+        let spells = Spells::within(&window, &calls).await;
+        if self.options.trace {
+            trace::print(window.start, &calls, &spells);
+        }
         let (writes, reads): (Vec<_>, Vec<_>) = calls.into_iter().partition(Call::is_write);
-        let spells = Spells::within(&window, &writes).await;
         Timing {
             seconds: served.ok().map(|()| window.end - window.start),
             floor: spells.floor(needed),

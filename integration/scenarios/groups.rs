@@ -382,7 +382,7 @@ async fn an_edit_to_one_of_fifty_members_writes_only_to_its_own_objects() {
     for ingress in &others {
         s.apply(ingress).await;
     }
-    let controller = s.config().own_nodes().start();
+    let _controller = s.config().own_nodes().start();
     let chosen = others.remove(25);
     // Octavia's own work grows faster than the graph, and takes minutes on a busy machine.
     let address = eventually_within(Duration::from_mins(10), "an address", async || {
@@ -433,11 +433,7 @@ async fn an_edit_to_one_of_fifty_members_writes_only_to_its_own_objects() {
     address.http("app-25.test", "/").reaches("new").await;
     s.apply(&swapped.route("app-25b.test", "/", "new")).await;
     address.http("app-25b.test", "/").reaches("new").await;
-    until("nothing to be left to do", async || {
-        let (_, metrics) = controller.get("/metrics").await.unwrap();
-        metrics.contains("\noctavia_ingress_queue_depth 0\n")
-    })
-    .await;
+    until("nothing to be left to do", async || !s.has_work().await).await;
 
     neighbour.stop().await.assert_only(&["old"]);
     let mut writes = calls.writes();

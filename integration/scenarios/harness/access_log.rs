@@ -16,6 +16,8 @@ pub struct Call {
     pub path: String,
     /// At a proxy, 0 until the server has answered.
     pub status: u16,
+    /// How long the server took. A proxy does not record it.
+    pub ms: f64,
     pub user_agent: String,
     pub user_id: Option<String>,
     pub project_id: Option<String>,

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::wait::patience;
-use super::{Call, Scenario, Server, eventually_within, text, until};
+use super::{Scenario, eventually_within, text, until};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Inventory {
@@ -89,11 +89,7 @@ impl Scenario {
 
     /// Waits for this many resyncs of a controller that is otherwise idle.
     pub async fn resyncs(&self, count: usize) {
-        let calls = self.calls(Server::Neutron);
-        let is_resync = |call: &&Call| call.is_on("floatingips");
-        until(&format!("{count} resyncs"), async || {
-            calls.reads().iter().filter(is_resync).count() > count
-        })
-        .await;
+        let begun = self.count_resyncs();
+until(&format!("{count} resyncs"), async || begun() > count).await;
     }
 }

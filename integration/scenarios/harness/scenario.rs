@@ -168,11 +168,24 @@ impl Scenario {
         AccessLog::from_now(server, &self.project_id)
     }
 
+    /// Whether one of its controllers says that it has work outstanding.
+    pub async fn has_work(&self) -> bool {
+        self.listeners.any_is_busy().await
+    }
+
+    /// The result returns how many resyncs have begun since now.
+    pub(super) fn count_resyncs(&self) -> impl Fn() -> usize + use<> {
+        let calls = self.calls(Server::Neutron);
+        // Every resync lists these, also on Pike, where it seldom lists load balancers.
+        let is_resync = |call: &Call| call.is_on("floatingips");
+        move || calls.reads().into_iter().filter(is_resync).count()
+    }
+
     /// Waits until the controller, which needs [`Config::resync_often`], has nothing left to do:
     /// it has resynced three more times without a write, with no work outstanding before or after.
     pub async fn at_rest(&self) {
         let busy = async || {
-            if self.listeners.any_is_busy().await {
+            if self.has_work().await {
                 return true;
             }
             let all = self.cloud.load_balancers().await;
@@ -180,13 +193,10 @@ impl Scenario {
                 .any(|each| text(&each["provisioning_status"]).contains("PENDING"))
         };
         until("the controller to come to rest", async || {
-            let (calls, neutron) = (self.calls(Server::Octavia), self.calls(Server::Neutron));
+            let (calls, resyncs) = (self.calls(Server::Octavia), self.count_resyncs());
             if busy().await {
                 return false;
             }
-            // Every resync lists these, also on Pike, where it seldom lists load balancers.
-            let is_resync = |call: &Call| call.is_on("floatingips");
-            let resyncs = || neutron.reads().into_iter().filter(is_resync).count();
             let wrote = || !calls.writes().is_empty();
             until("three resyncs", async || wrote() || resyncs() >= 3).await;
             !busy().await && !wrote()
