@@ -6,6 +6,12 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version(pub u16);
 
+impl Version {
+    pub fn has(self, feature: Feature) -> bool {
+        self >= feature.since().0
+    }
+}
+
 impl fmt::Display for Version {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "2.{}", self.0)
@@ -81,6 +87,6 @@ impl Capabilities {
     }
 
     pub fn has(&self, feature: Feature) -> bool {
-        self.version >= feature.since().0
+        self.version.has(feature)
     }
 }

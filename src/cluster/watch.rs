@@ -10,7 +10,7 @@ use futures::future::{AbortHandle, abortable};
 use futures::stream::FuturesUnordered;
 use tokio::sync::Notify;
 use tokio::sync::watch::{Receiver, Sender};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::Cluster;
 use super::error::Error;
@@ -19,7 +19,7 @@ use super::source::{Entry, Key, Objects, Source, endpoints_entry, node_list, sec
 use crate::model::{Interest, Name, Node, Snapshot};
 
 /// Nodes that join or fail together should cost one write for each pool.
-const NODES_QUIET: Duration = Duration::from_millis(700);
+const NODES_QUIET: Duration = Duration::from_millis(200);
 const NODES_PATIENCE: Duration = Duration::from_secs(3);
 
 /// The reading end of [`Cluster::watch`].
@@ -232,9 +232,15 @@ impl Driver {
     }
 }
 
-/// Waits for a burst of changes to end, but not for ever.
+/// Waits for a burst of changes to end, but not for ever. The slower the burst, the longer the
+/// silence that ends it.
 async fn settle<T>(changes: &mut Receiver<T>) {
-    let quiet = async { while let Ok(Ok(())) = timeout(NODES_QUIET, changes.changed()).await {} };
+    let quiet = async {
+        let (mut silence, mut last) = (NODES_QUIET, Instant::now());
+        while let Ok(Ok(())) = timeout(silence, changes.changed()).await {
+            (silence, last) = (silence.max(last.elapsed() * 3), Instant::now());
+        }
+    };
     let _ = timeout(NODES_PATIENCE, quiet).await;
 }
 
@@ -249,17 +255,18 @@ fn set<T: PartialEq>(place: &mut T, value: T) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use tokio::time::{Instant, sleep};
+    use tokio::time::sleep;
 
     use super::*;
 
-    async fn time_to_settle(changes: u32) -> Duration {
+    /// With further changes after each of these pauses, in milliseconds.
+    async fn time_to_settle(pauses: &[u64]) -> Duration {
         let sender = Sender::new(());
         let mut receiver = sender.subscribe();
         let start = Instant::now();
         let burst = async {
-            for _ in 0..changes {
-                sleep(Duration::from_millis(500)).await;
+            for pause in pauses {
+                sleep(Duration::from_millis(*pause)).await;
                 sender.send_replace(());
             }
         };
@@ -272,11 +279,20 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_burst_of_node_changes_is_waited_out() {
-        assert_eq!(time_to_settle(2).await, Duration::from_millis(1700));
+        assert_eq!(time_to_settle(&[]).await.as_millis(), 200);
+        assert_eq!(time_to_settle(&[10; 9]).await.as_millis(), 90 + 200);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_burst_may_falter() {
+        assert_eq!(
+            time_to_settle(&[150, 400, 100]).await.as_millis(),
+            650 + 1200
+        );
     }
 
     #[tokio::test(start_paused = true)]
     async fn nodes_that_never_rest_are_published_all_the_same() {
-        assert_eq!(time_to_settle(20).await, NODES_PATIENCE);
+        assert_eq!(time_to_settle(&[100; 50]).await, NODES_PATIENCE);
     }
 }

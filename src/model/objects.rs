@@ -103,6 +103,21 @@ impl Ingress {
             .iter()
             .any(|finalizer| finalizer == FINALIZER)
     }
+
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.rules.iter().flat_map(|rule| &rule.paths)
+    }
+
+    pub fn targets(&self) -> impl Iterator<Item = &Target> {
+        let of_paths = self.paths().map(|path| &path.target);
+        of_paths.chain(&self.default_backend)
+    }
+
+    /// The TLS Secrets that it names, repeats included.
+    pub fn secrets(&self) -> impl Iterator<Item = Name> {
+        let names = self.tls.iter().flat_map(|tls| &tls.secret);
+        names.map(|name| Name::new(&self.name.namespace, name))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -14,6 +14,7 @@ mod barbican;
 mod catalog;
 mod error;
 mod execute;
+mod gather;
 mod keystone;
 mod neutron;
 mod octavia;
@@ -46,15 +47,22 @@ pub use keystone::Identity;
 pub use refusal::Refusal;
 pub use resolver::{Resolution, ResolveError, Resolver, Source};
 
-use crate::balancer::{Id, Subnet, Version};
+use crate::balancer::{Head, Id, Subnet, Version};
 use crate::config::{self, Config};
+use gather::Gatherer;
 use keystone::{Keystone, Session};
+use octavia::Project;
 use request::Request;
 use throttle::Priority;
 use transport::{Answer, Transport};
 
 /// A read waits no longer than this for a `Retry-After`. Beyond it, the caller reschedules.
 const LONGEST_READ_PAUSE: Duration = Duration::from_secs(5);
+
+/// From how many load balancers on it pays to list those of the whole project.
+const HEADS_FOR_A_LIST: usize = 2;
+/// Likewise for their children, which takes four longer lists.
+const TREES_FOR_A_LIST: usize = 5;
 
 /// Told of each request sent, with its status if it was answered.
 pub type CallHook = Arc<dyn Fn(Service, &Method, Option<StatusCode>) + Send + Sync>;
@@ -74,6 +82,8 @@ struct Shared {
     /// With the time it was last asked for.
     version: Mutex<Option<(Version, Instant)>>,
     subnets: Mutex<BTreeMap<Id, Subnet>>,
+    heads: Gatherer<Result<Arc<[Head]>, Error>>,
+    trees: Gatherer<Option<Arc<Project>>>,
 }
 
 impl Cloud {
@@ -87,6 +97,8 @@ impl Cloud {
             resolver,
             version: Mutex::default(),
             subnets: Mutex::default(),
+            heads: Gatherer::new(HEADS_FOR_A_LIST),
+            trees: Gatherer::new(TREES_FOR_A_LIST),
         };
         Ok(Self {
             shared: Arc::new(shared),

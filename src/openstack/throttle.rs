@@ -1,16 +1,16 @@
 //! Decides when a request may start.
 //!
 //! Requests queue first come, first served for a slot and then for their turn under the rate cap.
-//! Background requests join that queue one at a time and hold only a few of the slots, so a normal
-//! request never waits behind more than one of them, and neither kind starves. Each service has its
-//! own slots, so that one that hangs holds up no other.
+//! Background requests join that queue one at a time, at half the rate, and hold only a few of the
+//! slots. So a normal request never waits behind more than one of them, and neither kind starves.
+//! Each service has its own slots, so that one that hangs holds up no other.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
 use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Service;
 
@@ -26,6 +26,8 @@ pub enum Priority {
 pub struct Throttle {
     lanes: [Lane; 4],
     spacing: Duration,
+    /// How early a request may start. It lets the few calls of an edit through without a pause.
+    slack: Duration,
     next_start: Mutex<Instant>,
     paused_until: Mutex<BTreeMap<Service, Instant>>,
 }
@@ -33,7 +35,8 @@ pub struct Throttle {
 struct Lane {
     slots: Semaphore,
     background_slots: Semaphore,
-    background_door: Mutex<()>,
+    /// When the next background request may queue.
+    background_door: Mutex<Instant>,
 }
 
 /// Held while the request is in flight.
@@ -44,13 +47,17 @@ pub struct Admission<'a> {
 
 impl Throttle {
     pub fn new(per_second: NonZeroU32) -> Self {
+        // The burst comes out of the steady rate, so that no second holds more than the cap.
+        let burst = per_second.get() / 10;
+        let spacing = Duration::from_secs(1) / (per_second.get() - burst);
         Self {
             lanes: std::array::from_fn(|_| Lane {
                 slots: Semaphore::new(SLOTS),
                 background_slots: Semaphore::new(BACKGROUND_SLOTS),
-                background_door: Mutex::new(()),
+                background_door: Mutex::new(Instant::now()),
             }),
-            spacing: Duration::from_secs(1) / per_second.get(),
+            spacing,
+            slack: spacing * burst,
             next_start: Mutex::new(Instant::now()),
             paused_until: Mutex::default(),
         }
@@ -90,17 +97,26 @@ impl Throttle {
             Service::Network => network,
             Service::KeyManager => key_manager,
         };
-        let (background_slot, _door) = match priority {
-            Priority::Normal => (None, None),
-            Priority::Background => (
-                lane.background_slots.acquire().await.ok(),
-                Some(lane.background_door.lock().await),
-            ),
-        };
+        if priority == Priority::Normal {
+            return self.take_turn(lane, None).await;
+        }
+        let background_slot = lane.background_slots.acquire().await.ok();
+        let mut door = lane.background_door.lock().await;
+        sleep_until(*door).await;
+        let admission = self.take_turn(lane, background_slot).await;
+        *door = Instant::now() + self.spacing * 2;
+        admission
+    }
+
+    async fn take_turn<'a>(
+        &self,
+        lane: &'a Lane,
+        background_slot: Option<SemaphorePermit<'a>>,
+    ) -> Admission<'a> {
         let slot = lane.slots.acquire().await.ok();
         let mut next_start = self.next_start.lock().await;
-        sleep_until(*next_start).await;
-        *next_start = Instant::now() + self.spacing;
+        sleep(next_start.saturating_duration_since(Instant::now() + self.slack)).await;
+        *next_start = Instant::now().max(*next_start) + self.spacing;
         Admission {
             _permits: [slot, background_slot],
         }
@@ -110,14 +126,14 @@ impl Throttle {
 #[cfg(test)]
 mod tests {
     use futures::future::join_all;
-    use tokio::time::sleep;
 
     use super::*;
 
     const TICK: Duration = Duration::from_millis(100);
 
+    /// One request in each tick, and a burst of one more.
     fn throttle() -> Throttle {
-        Throttle::new(NonZeroU32::new(10).unwrap())
+        Throttle::new(NonZeroU32::new(11).unwrap())
     }
 
     /// How long each request waits, if all arrive at once and each then takes `lasting`.
@@ -134,8 +150,25 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn requests_start_no_faster_than_the_cap() {
-        let waits = waits(&throttle(), &[Priority::Normal; 3], Duration::ZERO).await;
-        assert_eq!(waits, [Duration::ZERO, TICK, 2 * TICK]);
+        for cap in [1, 5, 10, 50, 333] {
+            let throttle = Throttle::new(NonZeroU32::new(cap).unwrap());
+            let cap = cap as usize;
+            let starts = waits(&throttle, &vec![Priority::Normal; 3 * cap], Duration::ZERO).await;
+            let spans = starts.windows(cap + 1).map(|run| run[cap] - run[0]);
+            assert!(spans.min().unwrap() >= Duration::from_millis(999), "{cap}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_short_burst_does_not_wait() {
+        let waits = waits(&throttle(), &[Priority::Normal; 4], Duration::ZERO).await;
+        assert_eq!(waits, [Duration::ZERO, Duration::ZERO, TICK, 2 * TICK]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_background_takes_half_the_rate() {
+        let waits = waits(&throttle(), &[Priority::Background; 3], Duration::ZERO).await;
+        assert_eq!(waits, [Duration::ZERO, 2 * TICK, 4 * TICK]);
     }
 
     #[tokio::test(start_paused = true)]

@@ -5,63 +5,80 @@ use std::time::Duration;
 
 /// How many recent writes are remembered. The quickest of them sets the expectation.
 const MEMORY: usize = 8;
+/// While no write has been timed, the pauses grow from this.
+const FIRST_PAUSE: Duration = Duration::from_millis(800);
+/// Before the expected time. A small load balancer is quicker than the large ones that set it.
+const LONGEST_EARLY_PAUSE: Duration = Duration::from_millis(1900);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
-/// Past this, the load balancer is probably stuck.
-const PATIENCE: Duration = Duration::from_secs(120);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// A write that took this long says nothing of the next.
+const STUCK: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug)]
 pub(super) struct Cadence {
-    /// The pause while nothing is known.
-    base: Duration,
-    /// For each recent write, the last time at which it was still pending.
-    lower_bounds: VecDeque<Duration>,
+    /// What a write takes on a typical cloud with amphorae.
+    presumed: Duration,
+    /// For each recent write, a time at which it was probably still pending.
+    recent: VecDeque<Duration>,
 }
 
 impl Cadence {
     pub fn for_creates() -> Self {
         Self {
-            base: Duration::from_millis(750),
-            lower_bounds: VecDeque::new(),
+            presumed: Duration::from_secs(57),
+            recent: VecDeque::new(),
         }
     }
 
     pub fn for_changes() -> Self {
         Self {
-            base: Duration::from_millis(600),
-            ..Self::for_creates()
+            presumed: Duration::from_millis(4200),
+            recent: VecDeque::new(),
         }
     }
 
     /// When to poll next, given that the write was still pending `elapsed` after it began.
     pub fn next(&self, elapsed: Duration) -> Duration {
-        let blind = match elapsed < PATIENCE {
-            true => (elapsed * 6 / 100).clamp(self.base, Duration::from_secs(2)),
-            false => (elapsed / 30).min(LONGEST_PAUSE),
+        let expected = self.expected();
+        let left = expected.saturating_sub(elapsed);
+        let pause = if left >= SHORTEST_PAUSE {
+            // The early polls notice a cloud that is quicker than expected.
+            let early = match self.recent.is_empty() {
+                true => FIRST_PAUSE + elapsed / 2,
+                false => expected * 45 / 100,
+            };
+            early.min(LONGEST_EARLY_PAUSE).min(left)
+        } else {
+            let overdue = elapsed.saturating_sub(expected);
+            (overdue / 3).max(grain(expected) / 2).min(grain(elapsed))
         };
-        let Some(&expected) = self.lower_bounds.iter().min() else {
-            return elapsed + blind;
-        };
-        // The early polls notice a cloud that has become quicker.
-        let mut early = [expected / 2, expected * 17 / 20, expected].into_iter();
-        early
-            .find(|at| *at >= elapsed + SHORTEST_PAUSE)
-            .unwrap_or_else(|| {
-                let overdue = elapsed.saturating_sub(expected);
-                elapsed
-                    + (expected / 100)
-                        .max(overdue / 2)
-                        .clamp(SHORTEST_PAUSE, blind)
-            })
+        elapsed + pause.max(SHORTEST_PAUSE)
+    }
+
+    /// As [`Self::next`], among other writes. Each is near its end at another time, and together
+    /// they would keep the polls at their fastest.
+    pub fn next_among_others(&self, elapsed: Duration) -> Duration {
+        let least = grain(elapsed.max(self.expected().min(self.presumed)));
+        self.next(elapsed).max(elapsed + least)
     }
 
     /// Notes a write that was last seen pending at `pending`, or never, and seen done at `done`.
     pub fn learn(&mut self, pending: Duration, done: Duration) {
-        if done < PATIENCE * 10 {
-            self.lower_bounds.push_front(pending.max(done / 2));
-            self.lower_bounds.truncate(MEMORY);
+        if done < STUCK {
+            self.recent.push_front(pending.max(done * 4 / 5));
+            self.recent.truncate(MEMORY);
         }
     }
+
+    fn expected(&self) -> Duration {
+        self.recent.iter().copied().min().unwrap_or(self.presumed)
+    }
+}
+
+/// How late the end of a write this long may be noticed. Half of it is lost on average.
+fn grain(length: Duration) -> Duration {
+    let for_long_writes = (length * 3 / 100).clamp(Duration::from_millis(1250), LONGEST_PAUSE);
+    (length * 14 / 100).min(for_long_writes)
 }
 
 #[cfg(test)]
@@ -79,29 +96,62 @@ mod tests {
         (polls, done.as_secs_f64() - seconds)
     }
 
+    /// When each poll is, for writes that begin at these times and never end. One poll serves all.
+    fn shared_polls(cadence: &Cadence, begins: &[Duration], until: Duration) -> Vec<Duration> {
+        let next = |now: &Duration| {
+            let due = |began: &Duration| match now.checked_sub(*began) {
+                Some(elapsed) => *began + cadence.next_among_others(elapsed),
+                None => *began + cadence.next(Duration::ZERO),
+            };
+            begins.iter().map(due).min()
+        };
+        let polls = std::iter::successors(Some(Duration::ZERO), next);
+        polls.skip(1).take_while(|at| *at < until).collect()
+    }
+
     #[test]
-    fn a_write_of_four_seconds_takes_under_ten_polls_and_is_noticed_sooner_once_known() {
+    fn a_write_of_four_seconds_takes_under_ten_polls_and_is_noticed_within_a_tenth() {
+        let mut random = fastrand::Rng::with_seed(1);
         let mut cadence = Cadence::for_changes();
-        let (polls, late) = follow(&mut cadence, 4.6);
-        assert!(polls < 10 && late < 0.55, "{polls} polls, {late} s late");
-        for seconds in [4.5, 4.9, 4.4, 5.0, 4.6] {
+        for _ in 0..100 {
+            let seconds = 4.0 + random.f64();
             let (polls, late) = follow(&mut cadence, seconds);
             assert!(
-                polls < 10 && late < 0.3,
+                polls < 10 && late < seconds / 10.0,
                 "{seconds} s: {polls} polls, {late} s late"
             );
         }
     }
 
     #[test]
-    fn a_create_of_a_minute_takes_under_sixty_polls() {
-        let mut cadence = Cadence::for_creates();
-        for seconds in [58.0, 72.0, 57.0, 64.0] {
-            let (polls, late) = follow(&mut cadence, seconds);
-            assert!(
-                polls < 60 && late <= 2.0,
-                "{seconds} s: {polls} polls, {late} s late"
-            );
+    fn a_create_of_a_minute_takes_under_sixty_polls_whatever_went_before() {
+        for before in [None, Some(2.0), Some(58.0), Some(300.0)] {
+            for seconds in [57.0, 58.0, 64.0] {
+                let mut cadence = Cadence::for_creates();
+                before.map(|seconds| follow(&mut cadence, seconds));
+                let (polls, late) = follow(&mut cadence, seconds);
+                assert!(
+                    polls < 60 && late <= 2.0,
+                    "{seconds} s after {before:?}: {polls} polls, {late} s late"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn a_hundred_writes_that_overlap_share_as_few_polls() {
+        let cases = [
+            (Cadence::for_changes(), Duration::from_millis(4500), 10),
+            (Cadence::for_creates(), Duration::from_secs(60), 60),
+        ];
+        for (cadence, length, limit) in cases {
+            let begins: Vec<_> = (0..100).map(|n| length * n / 50).collect();
+            let polls = shared_polls(&cadence, &begins, length * 3);
+            for began in begins {
+                let during = |at: &&Duration| (began..began + length).contains(*at);
+                let count = polls.iter().filter(during).count() + 1;
+                assert!(count < limit, "{count} polls in {length:?} from {began:?}");
+            }
         }
     }
 
@@ -109,8 +159,8 @@ mod tests {
     fn a_cloud_that_becomes_quicker_is_followed() {
         let mut cadence = Cadence::for_changes();
         follow(&mut cadence, 30.0);
-        let late: Vec<_> = (0..6).map(|_| follow(&mut cadence, 1.0).1).collect();
-        assert!(late.last().is_some_and(|late| *late < 0.3), "{late:?}");
+        let late: Vec<_> = (0..4).map(|_| follow(&mut cadence, 1.0).1).collect();
+        assert!(late[0] < 1.0 && late[3] < 0.3, "{late:?}");
     }
 
     #[test]

@@ -158,8 +158,7 @@ impl<'a> Executor<'a> {
                     batch_members: false,
                     ..known
                 });
-                // Members that a batch made are not known by id.
-                self.view.doubt_all();
+                self.view.demand_member_ids();
             }
             (_, Kind::TooLarge)
                 if (populated || batch) && known.body_limit >= SMALLEST_BODY_LIMIT =>
@@ -168,7 +167,7 @@ impl<'a> Executor<'a> {
                     body_limit: known.body_limit / 2,
                     ..known
                 });
-                self.view.doubt_all();
+                self.view.demand_member_ids();
             }
             (_, Kind::Unsupported | Kind::Invalid) if populated => {
                 self.refusals.populated_create = true
@@ -287,7 +286,7 @@ impl<'a> Executor<'a> {
             Step::CreateLoadBalancer { .. } if head.status == Status::Active => {
                 // Reading it back costs a call for each route and pool, so the next resync does it.
                 let version = cloud.version().await.map_err(Error::Observe)?;
-                match version >= Feature::FaithfulCreate.since().0 {
+                match version.has(Feature::FaithfulCreate) {
                     true => self.view.settle(head),
                     false => self.view.reread(head),
                 }
@@ -304,7 +303,7 @@ impl<'a> Executor<'a> {
                 // Only members that are known by id can be deleted one by one.
                 let version = cloud.version().await.map_err(Error::Observe)?;
                 match step {
-                    Step::SetMembers { .. } if version < Feature::EmptyBatches.since().0 => {
+                    Step::SetMembers { .. } if !version.has(Feature::EmptyBatches) => {
                         self.view.reread(head)
                     }
                     _ => self.view.settle(head),

@@ -20,6 +20,7 @@ mod health;
 mod ledger;
 mod poller;
 mod story;
+mod stragglers;
 mod survey;
 mod view;
 mod wish;

@@ -1,20 +1,21 @@
 //! The one poller, which serves all pending load balancers with as few reads as it can.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+
 use std::time::Duration;
 
 use futures::StreamExt;
+use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 use itertools::Itertools;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep_until};
 
 use super::cadence::Cadence;
-use crate::balancer::{Feature, Head, Id, Status};
+use crate::balancer::{Head, Id, Status};
 use crate::openstack::{Cloud, Error};
 
-/// A poll also serves those that would be due within this time.
+/// Where one list answers for all, a poll also serves those that would be due within this time.
 const SHARED_WITHIN: Duration = Duration::from_secs(2);
 const IDLE: Duration = Duration::from_secs(3600);
 
@@ -87,45 +88,38 @@ impl Poller {
                 () = self.arrival.notified() => {}
                 Some(()) = polls.next() => {}
                 () = sleep_until(due.unwrap_or_else(|| Instant::now() + IDLE)) => {
-                    polls.push(self.poll(cloud, self.take_due()));
+                    polls.push(self.poll(cloud, self.take_due(Duration::ZERO)));
                 }
             }
         }
     }
 
-    fn take_due(&self) -> BTreeSet<Id> {
-        let soon = Instant::now() + SHARED_WITHIN;
+    /// Those that are due `within` this time from now, each with the status that it is to leave.
+    fn take_due(&self, within: Duration) -> Vec<(Id, Status)> {
+        let soon = Instant::now() + within;
         let mut waiters = self.waiters.borrow_mut();
         let due = waiters.iter_mut().filter_map(|waiter| {
-            waiter
-                .due
-                .take_if(|due| *due <= soon)
-                .map(|_| waiter.id.clone())
+            waiter.due.take_if(|due| *due <= soon)?;
+            Some((waiter.id.clone(), waiter.status))
         });
         due.collect()
     }
 
-    async fn poll(&self, cloud: &Cloud, ids: BTreeSet<Id>) {
-        let began = Instant::now();
-        let cheap_lists = cloud
-            .version()
-            .await
-            .is_ok_and(|version| version >= Feature::CheapLists.since().0);
-        if cheap_lists && ids.len() > 1 {
-            let heads = cloud.load_balancers().await;
-            for id in &ids {
-                let found = heads
-                    .as_ref()
-                    .map(|heads| heads.iter().find(|head| head.id == *id).cloned());
-                self.deliver(id, began, found.map_err(Clone::clone));
-            }
-        } else {
-            let read = async |id| self.deliver(id, began, cloud.load_balancer(id).await);
-            futures::future::join_all(ids.iter().map(read)).await;
+    async fn poll(&self, cloud: &Cloud, mut due: Vec<(Id, Status)>) {
+        let is_shared = cloud.has_cheap_lists().await.unwrap_or_default();
+        if is_shared {
+            due.extend(self.take_due(SHARED_WITHIN));
         }
+        let began = Instant::now();
+        let alike = due.iter().counts_by(|(_, status)| is_create(*status));
+        let read = async |(id, status): &(Id, Status)| {
+            let among_others = is_shared && alike.get(&is_create(*status)) > Some(&1);
+            self.deliver(id, began, among_others, cloud.load_balancer(id).await);
+        };
+        join_all(due.iter().map(read)).await;
     }
 
-    fn deliver(&self, id: &Id, asked_at: Instant, answer: Settled) {
+    fn deliver(&self, id: &Id, asked_at: Instant, among_others: bool, answer: Settled) {
         let mut waiters = self.waiters.borrow_mut();
         let Some((at, waiter)) = waiters
             .iter_mut()
@@ -138,7 +132,11 @@ impl Poller {
         match &answer {
             Ok(Some(head)) if head.status.is_pending() => {
                 waiter.last_pending = elapsed;
-                waiter.due = Some(waiter.since + cadence.next(elapsed));
+                let next = match among_others {
+                    true => cadence.next_among_others(elapsed),
+                    false => cadence.next(elapsed),
+                };
+                waiter.due = Some(waiter.since + next);
                 return;
             }
             Ok(Some(head)) if waiter.timed && head.status == Status::Active => {
@@ -151,10 +149,14 @@ impl Poller {
     }
 
     fn cadence(&self, status: Status) -> &RefCell<Cadence> {
-        if status == Status::Creating {
+        if is_create(status) {
             &self.creates
         } else {
             &self.changes
         }
     }
+}
+
+fn is_create(status: Status) -> bool {
+    status == Status::Creating
 }

@@ -10,15 +10,14 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, warn};
 
 use super::Reconciler;
-use crate::balancer::{
-    Feature, FloatingIp, Head, Id, Identity, Key, Mark, PoolHealth, StoredSecret,
-};
+use crate::balancer::{FloatingIp, Head, Id, Identity, Key, Mark, PoolHealth, StoredSecret};
 use crate::openstack::{self, Cloud};
 
-/// Every so many resyncs, load balancers are read in full whether or not they seem to have changed.
-const RESYNCS_PER_FULL_READ: u64 = 60;
+/// Load balancers take turns to be read in full, whether or not they seem to have changed. A turn
+/// comes round no sooner than this.
+const RESYNCS_PER_FULL_READ: usize = 60;
 /// Pike's lists can take minutes and gigabytes, so most resyncs there read by id.
-const RESYNCS_PER_COSTLY_LIST: u64 = 30;
+const RESYNCS_PER_COSTLY_LIST: usize = 30;
 
 /// Most load balancers do without Barbican, so a resync does not wait long for it.
 const BARBICAN_LIMIT: Duration = Duration::from_secs(20);
@@ -29,7 +28,9 @@ pub(super) type Surveys = watch::Receiver<Option<Rc<Survey>>>;
 pub struct Survey {
     /// Whatever was learnt after this is newer.
     pub(super) started: Instant,
-    round: u64,
+    pub(super) ended: Instant,
+    /// The load balancer that is to be read in full.
+    pub(super) turn: Option<Key>,
     /// The load balancers that have a mark.
     heads: Option<BTreeMap<Key, Vec<Head>>>,
     pub(super) floating_ips: Option<Vec<FloatingIp>>,
@@ -46,7 +47,8 @@ impl Survey {
             tokio::try_join!(cloud.load_balancers(), cloud.floating_ips(), secrets)?;
         Ok(Self {
             started,
-            round: 0,
+            ended: Instant::now(),
+            turn: None,
             heads: Some(by_key(heads)),
             floating_ips: Some(floating_ips),
             secrets,
@@ -54,10 +56,10 @@ impl Survey {
         })
     }
 
-    async fn of_round(identity: &Identity, cloud: &Cloud, round: u64) -> Self {
+    async fn of_round(identity: &Identity, cloud: &Cloud, round: usize) -> Self {
         let started = Instant::now();
         let octavia = async {
-            let cheap = cloud.version().await? >= Feature::CheapLists.since().0;
+            let cheap = cloud.has_cheap_lists().await?;
             if !cheap && !round.is_multiple_of(RESYNCS_PER_COSTLY_LIST) {
                 return Ok((None, None));
             }
@@ -70,7 +72,8 @@ impl Survey {
         let (heads, health) = noted(octavia).unwrap_or_default();
         Self {
             started,
-            round,
+            ended: Instant::now(),
+            turn: None,
             heads,
             floating_ips: noted(floating_ips),
             secrets,
@@ -106,22 +109,19 @@ impl Survey {
     pub(super) fn heads(&self, key: &Key) -> Option<&[Head]> {
         Some(self.heads.as_ref()?.get(key).map_or(&[], Vec::as_slice))
     }
-
-    /// The turns are spread, so that no resync reads the whole fleet.
-    pub(super) fn is_turn_of(&self, key: &Key) -> bool {
-        let offset: u64 = key.as_str().bytes().map(u64::from).sum();
-        self.round >= RESYNCS_PER_FULL_READ
-            && (self.round + offset).is_multiple_of(RESYNCS_PER_FULL_READ)
-    }
 }
 
 pub(super) async fn run(reconciler: &Reconciler, publisher: watch::Sender<Option<Rc<Survey>>>) {
     let (identity, cloud) = (&reconciler.identity, reconciler.cloud.background());
-    let mut round = 0;
+    let (mut round, mut roster) = (0, Vec::new());
     loop {
-        let survey = Survey::of_round(identity, &cloud, round).await;
+        let mut survey = Survey::of_round(identity, &cloud, round).await;
+        if let Some(heads) = &survey.heads {
+            roster = heads.keys().cloned().collect();
+        }
+        survey.turn = whose_turn(&roster, round).cloned();
         // The first round finds the garbage, so it is repeated until it has worked.
-        round += u64::from(round > 0 || survey.heads.is_some());
+        round += usize::from(round > 0 || survey.heads.is_some());
         publisher.send_replace(Some(Rc::new(survey)));
         if let Err(error) = reconciler
             .firewall
@@ -132,6 +132,12 @@ pub(super) async fn run(reconciler: &Reconciler, publisher: watch::Sender<Option
         }
         sleep(reconciler.resync_interval).await;
     }
+}
+
+/// One at most, so that a resync costs no more for a large fleet.
+fn whose_turn<T>(roster: &[T], round: usize) -> Option<&T> {
+    let since_first = round.checked_sub(RESYNCS_PER_FULL_READ)?;
+    roster.get(since_first % roster.len().max(RESYNCS_PER_FULL_READ))
 }
 
 /// Only TLS Ingresses need Barbican, and they report its failures themselves.
@@ -152,4 +158,21 @@ fn by_key(heads: Vec<Head>) -> BTreeMap<Key, Vec<Head>> {
 fn noted<T>(read: Result<T, openstack::Error>) -> Option<T> {
     read.inspect_err(|error| warn!(%error, "the resync cannot read the cloud"))
         .ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_load_balancer_has_its_turn_at_every_sixtieth_resync_or_once_the_others_have() {
+        for (size, period) in [(1, 60), (60, 60), (100, 100)] {
+            let roster: Vec<usize> = (0..size).collect();
+            let turns = (0..60 + 2 * period).filter_map(|at| Some((whose_turn(&roster, at)?, at)));
+            let turns = turns.into_group_map();
+            for number in &roster {
+                assert_eq!(turns[number], [60, 60 + period].map(|at| at + *number));
+            }
+        }
+    }
 }

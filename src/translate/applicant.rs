@@ -8,7 +8,7 @@ use super::rules::PathMatch;
 use super::values::{self, Parser};
 use crate::balancer::Owner;
 use crate::model::annotations::{Annotations, Entry, Key, Stray};
-use crate::model::{Ingress, IngressClass, Name, PREFIX, Path, Target};
+use crate::model::{Ingress, IngressClass, Name, PREFIX, Path};
 
 /// What an annotation asks for.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -135,11 +135,6 @@ impl<'a> Applicant<'a> {
         }
     }
 
-    pub fn targets(&self) -> impl Iterator<Item = &'a Target> + use<'a> {
-        let of_paths = paths(self.ingress).map(|path| &path.target);
-        of_paths.chain(&self.ingress.default_backend)
-    }
-
     /// The object of this name in its namespace.
     pub fn neighbour(&self, name: &str) -> Name {
         Name::new(&self.name.namespace, name)
@@ -209,11 +204,7 @@ pub fn is_solver(ingress: &Ingress) -> bool {
     ingress.acme_solver
         && ingress.default_backend.is_none()
         && ingress.tls.is_empty()
-        && paths(ingress).all(is_challenge)
-}
-
-pub fn paths(ingress: &Ingress) -> impl Iterator<Item = &Path> {
-    ingress.rules.iter().flat_map(|rule| &rule.paths)
+        && ingress.paths().all(is_challenge)
 }
 
 fn place(annotation: &str, class: Option<&str>) -> String {

@@ -92,8 +92,7 @@ fn claims_in_turn<'a>(
         if applicant.standing == Standing::LeftOut {
             continue;
         }
-        for secret in applicant.ingress.tls.iter().flat_map(|tls| &tls.secret) {
-            let secret = applicant.neighbour(secret);
+        for secret in applicant.ingress.secrets() {
             if let Some(Ok(certificate)) = input.resources.secrets.get(&secret) {
                 let turn = match live.last_good(&secret) {
                     _ if in_use.contains(certificate.fingerprint.as_str()) => Turn::LiveCertificate,

@@ -182,12 +182,9 @@ pub fn references(
         if Room::default().take(applicant.ingress).is_err() {
             continue;
         }
-        let secrets = applicant.ingress.tls.iter().flat_map(|tls| &tls.secret);
-        interest
-            .secrets
-            .extend(secrets.map(|name| applicant.neighbour(name)));
+        interest.secrets.extend(applicant.ingress.secrets());
         let target_type = members::target_type(&applicant, &mut Problems::default());
-        for target in applicant.targets() {
+        for target in applicant.ingress.targets() {
             if let Target::Service { name, port } = target {
                 targets.push((applicant.neighbour(name), port, target_type));
             }

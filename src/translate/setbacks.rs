@@ -38,10 +38,13 @@ impl Setbacks {
             translation.problems.push(failure(ingress, why));
         }
         for applicant in Applicant::ranked(participants) {
-            let failures = applicant.targets().filter_map(|target| match target {
-                Target::Service { name, .. } => self.services.get(&applicant.neighbour(name)),
-                Target::Resource(_) => None,
-            });
+            let failures = applicant
+                .ingress
+                .targets()
+                .filter_map(|target| match target {
+                    Target::Service { name, .. } => self.services.get(&applicant.neighbour(name)),
+                    Target::Resource(_) => None,
+                });
             translation
                 .problems
                 .extend(failures.map(|why| failure(applicant.name, why)));

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::future::try_join_all;
 use itertools::Itertools;
 use jiff::Timestamp;
 
@@ -60,9 +60,8 @@ pub async fn run(path: &Path, files: &[PathBuf]) -> Result<bool, Error> {
         reconciler.foresee_access(key, wish, &inspection);
         Ok::<_, Error>(Section::new(key, wish, &inspection))
     };
-    let sections = stream::iter(&wishes).map(|(key, wish)| inspect(key, wish));
-    let sections = sections.buffer_unordered(setup::AT_ONCE).try_collect();
-    let sections = sections.await?;
+    // All at once, so that they share lists. The cloud's throttle bounds the calls.
+    let sections = try_join_all(wishes.iter().map(|(key, wish)| inspect(key, wish))).await?;
     let firewall = reconciler.foresee_firewall().await;
     let firewall = firewall.map_err(failed("Security group"))?;
 

@@ -6,7 +6,7 @@ use futures::future::try_join_all;
 use itertools::Itertools;
 
 use crate::assign::Assignment;
-use crate::balancer::{Capabilities, Feature, Head, Id, Identity, Key};
+use crate::balancer::{Head, Id, Identity, Key};
 use crate::openstack::{Cloud, Error};
 use crate::plan::{self, Choice};
 
@@ -22,7 +22,7 @@ pub enum Finder<'a> {
 
 impl<'a> Finder<'a> {
     pub async fn new(cloud: &'a Cloud) -> Result<Self, Error> {
-        if !Capabilities::of(cloud.version().await?).has(Feature::CheapLists) {
+        if !cloud.has_cheap_lists().await? {
             return Ok(Self::Singly(cloud));
         }
         let heads = cloud.load_balancers().await?;

@@ -29,7 +29,7 @@ pub async fn run(path: &Path, format: Format) -> Result<(), Error> {
     let assignments = assign::assign(&identity, &snapshot, now);
     let claims = assignments.values().flat_map(Assignment::claims);
     let interest = Interest {
-        secrets: claims.flat_map(|it| row::secrets(it.ingress())).collect(),
+        secrets: claims.flat_map(|it| it.ingress().secrets()).collect(),
         ..Interest::default()
     };
     cluster.look_up(&interest, &mut snapshot.resources).await?;

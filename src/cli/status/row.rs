@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::assign::{Assignment, Claim};
 use crate::balancer::{Id, MemberHealth};
 use crate::cli::output;
-use crate::model::{Ingress, Name, Resources};
+use crate::model::{Name, Resources};
 use crate::plan::Choice;
 
 #[derive(Serialize)]
@@ -37,11 +37,6 @@ struct Certificate {
     secret: String,
     not_after: Option<Timestamp>,
     problem: Option<String>,
-}
-
-pub fn secrets(ingress: &Ingress) -> impl Iterator<Item = Name> {
-    let names = ingress.tls.iter().flat_map(|tls| &tls.secret).unique();
-    names.map(|name| Name::new(&ingress.name.namespace, name))
 }
 
 pub fn rows(
@@ -80,7 +75,7 @@ pub fn rows(
             name: ingress.name.name.clone(),
             addresses: ingress.addresses.clone(),
             load_balancer: load_balancer.clone(),
-            certificates: secrets(ingress).filter_map(certificate).collect(),
+            certificates: ingress.secrets().unique().filter_map(certificate).collect(),
             note: note.or(shared_note),
         }
     };

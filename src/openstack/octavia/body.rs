@@ -13,8 +13,8 @@ use serde_json::{Map, Value, json};
 use url::Url;
 
 use crate::balancer::{
-    Action, Affinity, Capabilities, Check, Feature, Id, ListenerConfig, LoadBalancer, PolicyConfig,
-    Pool, PoolProtocol, PoolSettings, Port, Rule, Site, Tuning, Version, mark,
+    Action, Affinity, Check, Feature, Id, ListenerConfig, LoadBalancer, PolicyConfig, Pool,
+    PoolProtocol, PoolSettings, Port, Rule, Site, Tuning, Version, mark,
 };
 use crate::openstack::barbican;
 
@@ -153,7 +153,7 @@ impl Dialect {
     }
 
     pub fn pool_update(&self, name: &str, settings: &PoolSettings) -> Body {
-        let has_tls = Capabilities::of(self.version).has(Feature::BackendTls);
+        let has_tls = self.version.has(Feature::BackendTls);
         Body::default()
             .with("name", name)
             .with("lb_algorithm", settings.algorithm)

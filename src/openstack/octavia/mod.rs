@@ -1,6 +1,7 @@
 //! Octavia, from Pike on: `wire` reads its objects and `body` writes them.
 
 mod body;
+mod project;
 mod read;
 #[cfg(test)]
 mod tests;
@@ -10,10 +11,12 @@ mod write;
 
 use serde::de::DeserializeOwned;
 
+pub(super) use project::Project;
+
 use super::paging::Listing;
 use super::request::{Request, is_id};
 use super::{Cloud, Error, Service, unless_gone};
-use crate::balancer::{Capabilities, Feature, Id};
+use crate::balancer::{Feature, Id};
 
 /// A kind of object, and where those of its kind live.
 #[derive(Clone, Copy)]
@@ -63,8 +66,8 @@ impl<'a> Collection<'a> {
 }
 
 impl Cloud {
-    async fn has_cheap_lists(&self) -> Result<bool, Error> {
-        Ok(Capabilities::of(self.version().await?).has(Feature::CheapLists))
+    pub async fn has_cheap_lists(&self) -> Result<bool, Error> {
+        Ok(self.version().await?.has(Feature::CheapLists))
     }
 
     /// One object, by the cheaper read. Through Octavia 18 a GET by id loads the load balancer's

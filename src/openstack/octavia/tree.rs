@@ -1,7 +1,7 @@
 //! The full read of one load balancer.
 //!
 //! Rules and members can be listed only under their parent, so it costs a call for each policy and
-//! each pool that has any.
+//! each pool that has any. Load balancers that are read together share the other lists.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,8 +12,10 @@ use serde::de::DeserializeOwned;
 use super::Collection::{
     self, Listeners, LoadBalancers, Members, Monitors, Policies, Pools, Rules,
 };
+use super::Project;
 use super::wire::{self, Children, Link};
 use crate::balancer::{Head, Id, Listener, LoadBalancer, Pool};
+use crate::openstack::paging::Listing;
 use crate::openstack::request::Request;
 use crate::openstack::{Cloud, Error, Service};
 
@@ -29,10 +31,15 @@ enum Branch {
 impl Cloud {
     /// Not atomic: it is consistent only if the load balancer took no write meanwhile.
     pub async fn tree(&self, head: Head) -> Result<LoadBalancer, Error> {
-        let Children { listeners, pools } = self.children(&head.id).await?;
+        let project = self.project().await?;
+        let project = project.as_deref();
+        let Children { listeners, pools } = match project {
+            Some(project) => project.children(&head.id),
+            None => self.children(&head.id).await?,
+        };
         let existing = listeners.iter().filter(|listener| listener.common.exists());
-        let branches = try_join_all(existing.map(|listener| self.branch(listener)));
-        let (branches, mut pools) = try_join(branches, self.fill_pools(&pools)).await?;
+        let branches = try_join_all(existing.map(|listener| self.branch(listener, project)));
+        let (branches, mut pools) = try_join(branches, self.fill_pools(&pools, project)).await?;
 
         let mut listeners = Vec::new();
         let (mut borrowed, mut borrowed_secrets) = (BTreeSet::new(), Vec::new());
@@ -83,16 +90,17 @@ impl Cloud {
         Ok(Children { listeners, pools })
     }
 
-    async fn branch(&self, listener: &wire::Listener) -> Result<Branch, Error> {
-        let policies: Vec<wire::Policy> = match listener.l7policies.as_slice() {
-            [] => Vec::new(),
-            _ => {
-                self.list(
-                    Policies
-                        .listing()
-                        .filter("listener_id", listener.common.id.as_str()),
-                )
-                .await?
+    async fn branch(
+        &self,
+        listener: &wire::Listener,
+        project: Option<&Project>,
+    ) -> Result<Branch, Error> {
+        let (id, links) = (listener.common.id.as_str(), &listener.l7policies);
+        let policies = match project.and_then(|project| project.policies(links)) {
+            Some(policies) => policies,
+            None => {
+                self.list_linked(Policies.listing().filter("listener_id", id), links)
+                    .await?
             }
         };
         let Some(bare) = listener.normalise(Vec::new()) else {
@@ -105,48 +113,48 @@ impl Cloud {
             });
         };
         let policies = wire::in_order(&policies).map(|policy| async move {
-            let rules = self
-                .list_linked(
-                    Rules {
-                        policy: &policy.common.id,
-                    },
-                    &policy.rules,
-                )
-                .await?;
+            let rules = Rules {
+                policy: &policy.common.id,
+            };
+            let rules = self.list_linked(rules.listing(), &policy.rules).await?;
             Ok(policy.normalise(&rules))
         });
         let policies = try_join_all(policies).await?;
         Ok(Branch::Ours(Box::new(Listener { policies, ..bare })))
     }
 
-    async fn fill_pools(&self, pools: &[wire::Pool]) -> Result<Vec<Pool>, Error> {
-        let monitors = &self.monitors(pools).await?;
+    async fn fill_pools(
+        &self,
+        pools: &[wire::Pool],
+        project: Option<&Project>,
+    ) -> Result<Vec<Pool>, Error> {
+        let monitors = &self.monitors(pools, project).await?;
         try_join_all(wire::oldest_first(pools).map(|pool| async move {
-            let members = self
-                .list_linked(
-                    Members {
-                        pool: &pool.common.id,
-                    },
-                    &pool.members,
-                )
-                .await?;
+            let members = Members {
+                pool: &pool.common.id,
+            };
+            let members = self.list_linked(members.listing(), &pool.members).await?;
             Ok(pool.normalise(&members, pool.monitor_id().and_then(|id| monitors.get(&id))))
         }))
         .await
     }
 
-    async fn monitors(&self, pools: &[wire::Pool]) -> Result<BTreeMap<Id, wire::Monitor>, Error> {
+    async fn monitors(
+        &self,
+        pools: &[wire::Pool],
+        project: Option<&Project>,
+    ) -> Result<BTreeMap<Id, wire::Monitor>, Error> {
         let ids = pools
             .iter()
             .filter_map(wire::Pool::monitor_id)
             .collect_vec();
-        let monitors: Vec<wire::Monitor> =
-            if ids.len() > MONITORS_READ_SINGLY && self.has_cheap_lists().await? {
-                self.list_own(Monitors.listing().fields(wire::Monitor::FIELDS))
-                    .await?
-            } else {
-                self.find_each(Monitors, &ids).await?
-            };
+        let monitors = match project.and_then(|project| project.monitors(&ids)) {
+            Some(monitors) => monitors,
+            None if ids.len() > MONITORS_READ_SINGLY && self.has_cheap_lists().await? => {
+                self.all_monitors().await?
+            }
+            None => self.find_each(Monitors, &ids).await?,
+        };
         Ok(monitors
             .into_iter()
             .map(|monitor| (monitor.common.id.clone(), monitor))
@@ -156,12 +164,12 @@ impl Cloud {
     /// Makes no call if the parent links to none.
     async fn list_linked<T: DeserializeOwned>(
         &self,
-        collection: Collection<'_>,
+        listing: Listing,
         links: &[Link],
     ) -> Result<Vec<T>, Error> {
         match links {
             [] => Ok(Vec::new()),
-            _ => self.list(collection.listing()).await,
+            _ => self.list(listing).await,
         }
     }
 

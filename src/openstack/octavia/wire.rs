@@ -21,7 +21,7 @@ use crate::balancer::{
 };
 use crate::openstack::barbican::id_in_reference;
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Link {
     pub id: Id,
 }
@@ -40,7 +40,7 @@ pub enum Provisioning {
 }
 
 /// What every child has.
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Common {
     pub id: Id,
     pub provisioning_status: Provisioning,
@@ -157,7 +157,7 @@ impl Created {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Listener<P = Link> {
     #[serde(flatten)]
     pub common: Common,
@@ -254,7 +254,7 @@ impl<P> Listener<P> {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Policy<R = Link> {
     #[serde(flatten)]
     pub common: Common,
@@ -325,7 +325,7 @@ impl Rule {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Pool<M = Link> {
     #[serde(flatten)]
     pub common: Common,
@@ -342,7 +342,7 @@ pub struct Pool<M = Link> {
     healthmonitor: Option<Monitor>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 struct Persistence {
     r#type: String,
     cookie_name: Option<String>,
@@ -413,7 +413,7 @@ impl Member {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Monitor {
     #[serde(flatten)]
     pub common: Common,

@@ -116,6 +116,14 @@ impl View {
         self.children = Children::Unknown(None);
     }
 
+    /// Members that a batch made are not known by id, which writing them one by one needs.
+    pub fn demand_member_ids(&mut self) {
+        let mut members = self.observed.pools().iter().flat_map(|pool| &pool.members);
+        if members.any(|member| member.id.is_none()) {
+            self.children = Children::Unknown(None);
+        }
+    }
+
     /// Takes in a write that the cloud has accepted, and returns it with its real id.
     pub fn record(&mut self, step: Step, outcome: Outcome) -> Step {
         self.touched = Some(Instant::now());

@@ -27,7 +27,7 @@ impl View {
     ) -> Result<(), Error> {
         if self.head == Age::Unknown {
             let choice = self.find(cloud, subject).await?;
-            self.accept(choice);
+            self.accept(choice, Instant::now());
             (self.head, self.touched) = (Age::Fresh, Some(Instant::now()));
         }
         if let (Children::Unknown(settled), Some(head)) = (self.children, self.observed.head()) {
@@ -71,13 +71,13 @@ impl View {
             .collect();
         match heads.map(|heads| subject.choose(heads.to_vec())) {
             Some(choice @ Choice::Ours { .. }) => {
-                self.accept(choice);
+                self.accept(choice, survey.ended);
                 self.head = Age::Remembered;
             }
             _ => self.head = Age::Unknown,
         }
-        if self.children == Children::Presumed || survey.is_turn_of(subject.key) {
-            self.children = Children::Unknown(Some(Instant::now() + CLOCK_GRAIN));
+        if self.children == Children::Presumed || survey.turn.as_ref() == Some(subject.key) {
+            self.children = Children::Unknown(Some(survey.ended + CLOCK_GRAIN));
         }
         if let Some(all) = &survey.floating_ips {
             self.take_addresses(all, subject);
@@ -125,7 +125,7 @@ impl View {
         }
     }
 
-    fn accept(&mut self, choice: Choice) {
+    fn accept(&mut self, choice: Choice, read_at: Instant) {
         let (head, twins, taken) = match choice {
             Choice::Ours { head, twins } => (Some(*head), twins, None),
             Choice::Taken(why) => (None, Vec::new(), Some(why)),
@@ -135,7 +135,7 @@ impl View {
             (head.id.clone(), head.status, head.updated_at)
         };
         if self.observed.head().map(version) != head.as_ref().map(version) {
-            self.children = Children::Unknown(Some(Instant::now() + CLOCK_GRAIN));
+            self.children = Children::Unknown(Some(read_at + CLOCK_GRAIN));
         }
         let port = |head: &Head| head.vip_port.clone();
         if self.observed.head().map(port) != head.as_ref().map(port) {

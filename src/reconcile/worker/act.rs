@@ -27,6 +27,9 @@ impl Worker<'_> {
             }
             self.tolerate(claimed)?;
         }
+        if let Some(pause) = self.stragglers.pause() {
+            return Ok(Next::Time(pause));
+        }
 
         let (cloud, patient) = (self.cloud(), self.edited_at.is_none());
         let subject = Subject {

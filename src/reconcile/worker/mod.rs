@@ -18,6 +18,7 @@ use super::execute::Executor;
 use super::gauges::{self, Reading};
 use super::ledger::Ledger;
 use super::story::Story;
+use super::stragglers::Stragglers;
 use super::survey::Surveys;
 use super::view::Subject;
 use super::{Error, Reconciler, Survey, Wish, health};
@@ -50,6 +51,7 @@ pub(super) struct Worker<'a> {
     executor: Executor<'a>,
     ledger: Ledger<'a>,
     story: Story,
+    stragglers: Stragglers,
     failures: Backoff,
     /// A failure that the routes did not wait for.
     put_off: Option<Error>,
@@ -78,6 +80,7 @@ impl<'a> Worker<'a> {
             executor: Executor::new(reconciler),
             ledger: Ledger::new(reconciler),
             story: Story::default(),
+            stragglers: Stragglers::default(),
             failures: Backoff::new(Duration::from_millis(500), Duration::from_secs(30)),
             put_off: None,
             passed_over: BTreeSet::new(),
@@ -123,6 +126,7 @@ impl<'a> Worker<'a> {
                     self.executor.view.age_addresses();
                     self.show(true);
                 }
+                self.stragglers.follow(Some(&wish), &new);
                 self.ledger.follow(&new);
                 self.reading.certificates = gauges::certificates(&new);
                 self.forget_setbacks();
@@ -147,6 +151,7 @@ impl<'a> Worker<'a> {
         let is_new = |a: &Assignment| a.served_by().is_empty() || !a.departed.is_empty();
         if wish.assignment.as_ref().is_some_and(is_new) {
             self.edited_at = Some(Instant::now());
+            self.stragglers.follow(None, &wish);
             return Some(wish);
         }
         let mut edits = self.inbox.clone();

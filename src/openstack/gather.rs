@@ -1,0 +1,136 @@
+//! Lets reads that are asked for at the same moment share one list.
+//!
+//! This is no cache: the list begins after the last of its readers has asked.
+
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use tokio::sync::{Mutex, OnceCell};
+use tokio::time::sleep;
+
+use super::throttle::Priority;
+
+/// A gathering closes once nobody has joined it for this long.
+const LULL: Duration = Duration::from_millis(2);
+
+pub struct Gatherer<T> {
+    /// With fewer readers than this, each is better off alone.
+    quorum: usize,
+    // Apart, so that no edit waits for a list that is queued in the background.
+    normal: Mutex<Weak<Gathering<T>>>,
+    background: Mutex<Weak<Gathering<T>>>,
+}
+
+struct Gathering<T> {
+    /// Set when it closes.
+    is_quorate: OnceLock<bool>,
+    answer: OnceCell<T>,
+}
+
+impl<T: Clone> Gatherer<T> {
+    pub fn new(quorum: usize) -> Self {
+        Self {
+            quorum,
+            normal: Mutex::default(),
+            background: Mutex::default(),
+        }
+    }
+
+    /// Runs the `list` of one reader for all of them. `None` if too few have asked.
+    pub async fn share(&self, priority: Priority, list: impl Future<Output = T>) -> Option<T> {
+        let gathering = self.join(priority).await;
+        let readers = || Arc::strong_count(&gathering);
+        while gathering.is_quorate.get().is_none() {
+            let before = readers();
+            sleep(LULL).await;
+            if readers() <= before {
+                gathering
+                    .is_quorate
+                    .get_or_init(|| readers() >= self.quorum);
+            }
+        }
+        match gathering.is_quorate.get() {
+            Some(true) => Some(gathering.answer.get_or_init(|| list).await.clone()),
+            _ => None,
+        }
+    }
+
+    async fn join(&self, priority: Priority) -> Arc<Gathering<T>> {
+        let mut latest = match priority {
+            Priority::Normal => self.normal.lock().await,
+            Priority::Background => self.background.lock().await,
+        };
+        let open = latest.upgrade().filter(|it| it.is_quorate.get().is_none());
+        let gathering = open.unwrap_or_else(|| {
+            Arc::new(Gathering {
+                is_quorate: OnceLock::new(),
+                answer: OnceCell::new(),
+            })
+        });
+        *latest = Arc::downgrade(&gathering);
+        gathering
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::future::join_all;
+    use tokio::time::timeout;
+
+    use super::Priority::{Background, Normal};
+    use super::*;
+
+    const LIST_TIME: Duration = Duration::from_secs(1);
+
+    /// Asks after `millis`, with a list whose answer is `number`.
+    async fn ask(
+        gatherer: &Gatherer<usize>,
+        number: usize,
+        (millis, priority): (u64, Priority),
+    ) -> Option<usize> {
+        sleep(Duration::from_millis(millis)).await;
+        let list = async {
+            sleep(LIST_TIME).await;
+            number
+        };
+        gatherer.share(priority, list).await
+    }
+
+    /// For each reader, whose list it gets.
+    async fn answers(readers: &[(u64, Priority)]) -> Vec<Option<usize>> {
+        let gatherer = &Gatherer::new(2);
+        let readers = readers.iter().enumerate();
+        join_all(readers.map(|(number, reader)| ask(gatherer, number, *reader))).await
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn readers_that_follow_each_other_closely_share_one_list() {
+        let answers = answers(&[0, 1, 2, 3, 4].map(|millis| (millis, Normal))).await;
+        assert!(answers[0].is_some());
+        assert_eq!(answers, [answers[0]; 5]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_list_that_has_begun_answers_no_later_reader() {
+        let answers = answers(&[0, 0, 100, 200, 200].map(|millis| (millis, Normal))).await;
+        assert!(matches!(
+            answers[..],
+            [Some(0 | 1), _, None, Some(3 | 4), _]
+        ));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_edit_does_not_share_with_the_background() {
+        let answers = answers(&[(0, Background), (0, Background), (0, Normal)]).await;
+        assert!(matches!(answers[..], [Some(_), Some(_), None]));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_reader_that_gives_up_fails_no_other() {
+        let gatherer = &Gatherer::new(2);
+        let [first, second] = [0, 1].map(|number| ask(gatherer, number, (0, Normal)));
+        let (first, second) = tokio::join!(biased; timeout(LIST_TIME / 2, first), second);
+        assert!(first.is_err());
+        assert_eq!(second, Some(1));
+    }
+}
