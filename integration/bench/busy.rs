@@ -30,26 +30,15 @@ pub async fn is_any_pending() -> bool {
 
 impl Spells {
     /// Those that began in `window`, cut off at its end.
-    pub async fn within(window: &Range<f64>, calls: &[Call]) -> Self {
+    pub async fn within(window: &Range<f64>) -> Self {
         let Range { start, end } = *window;
-        // Octavia admits a project's creates one at a time. Once all have arrived, the wait is its own.
-        let creates = calls
-            .iter()
-            .filter(|it| it.summary() == "POST loadbalancers");
-        let all_asked = creates.map(|call| call.time).fold(start, f64::max);
         let query = format!(
             "SELECT id, status, at FROM bench_statuses WHERE at BETWEEN {start} AND {end} ORDER BY at"
         );
         let rows = lab().sql(&query).await;
         let changes = rows.lines().map(|row| {
             let (id, status, at) = row.split('\t').collect_tuple().unwrap();
-            let at: f64 = at.parse().unwrap();
-            let at = if status == "PENDING_CREATE" {
-                at.min(all_asked)
-            } else {
-                at
-            };
-            (id, (status.starts_with("PENDING"), at))
+            (id, (status.starts_with("PENDING"), at.parse().unwrap()))
         });
         let spells = changes.into_group_map().into_iter().map(|(id, changes)| {
             let pairs = changes.into_iter().chain([(false, end)]).tuple_windows();
@@ -63,11 +52,12 @@ impl Spells {
         (self.0.iter()).flat_map(|(id, spells)| spells.iter().map(move |spell| (id, spell)))
     }
 
-    /// How long its first `needed` writes kept the busiest load balancer pending.
-    pub fn floor(&self, needed: usize) -> f64 {
+    /// How long its first `needed` writes kept the busiest load balancer waiting on Octavia.
+    pub fn floor(&self, needed: usize, writes: &[Call]) -> f64 {
         let busy = |spells: &Vec<Range<f64>>| {
+            let queued = spells.first().map_or(0.0, |it| admitting(writes, it.start));
             let needed = spells.iter().take(needed);
-            needed.map(|spell| spell.end - spell.start).sum()
+            queued + needed.map(|spell| spell.end - spell.start).sum::<f64>()
         };
         self.0.values().map(busy).fold(0.0, f64::max)
     }
@@ -77,7 +67,7 @@ impl Spells {
         let polls = reads.iter().filter(|call| self.is_poll(call)).collect_vec();
         let count =
             |spell: &Range<f64>| polls.iter().filter(|it| spell.contains(&it.time)).count() + 1;
-        self.0.values().flatten().map(count).max().unwrap_or(0)
+        self.all().map(|(_, spell)| count(spell)).max().unwrap_or(0)
     }
 
     /// A list of all load balancers, or a read of one that is pending.
@@ -91,4 +81,16 @@ impl Spells {
                     .any(|filter| call.path.contains(filter)),
             }
     }
+}
+
+/// For how long before `end` Octavia was answering creates, which it admits one at a time.
+fn admitting(writes: &[Call], end: f64) -> f64 {
+    let creates = (writes.iter()).filter(|call| call.summary() == "POST loadbalancers");
+    let (mut total, mut covered) = (0.0, 0.0_f64);
+    for call in creates.sorted_by(|a, b| a.time.total_cmp(&b.time)) {
+        let answered = call.answered().min(end);
+        total += (answered - call.time.max(covered)).max(0.0);
+        covered = covered.max(answered);
+    }
+    total
 }

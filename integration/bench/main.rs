@@ -24,7 +24,7 @@ use report::Report;
 #[derive(Parser)]
 #[command(name = "bench")]
 struct Options {
-    /// Divides the cloud's delays by eight. Times are then not judged
+    /// Divides the cloud's delays by eight. Times and polls are then not judged
     #[arg(long)]
     quick: bool,
     /// Prints each call and each busy spell of a workload, to show where its time goes
@@ -36,7 +36,7 @@ struct Options {
     /// Seconds after which a workload counts as never served
     #[arg(long, default_value_t = 1200)]
     give_up: u64,
-    /// Default: all up to `certificate`, and `crowd`
+    /// Default: all up to `services-last`, and `crowd`
     cases: Vec<Case>,
     /// The controller's command, which is given `--config=FILE`. Default: $CONTROLLER
     #[arg(last = true)]
@@ -59,7 +59,9 @@ enum Case {
     Certificate,
     /// Twenty edits in two seconds, and ten nodes together
     Bursts,
-    /// 100 load balancers: edits, a restart, the resync and the commands
+    /// A new Ingress that is applied before its ten Services
+    ServicesLast,
+    /// 100 load balancers: edits, a node, a restart, the resync and the commands
     Fleet,
     /// One load balancer with 200 routes
     Routes,
@@ -79,6 +81,8 @@ const DEFAULT_CASES: &[Case] = &[
     Case::Group,
     Case::Node,
     Case::Certificate,
+    Case::Bursts,
+    Case::ServicesLast,
     Case::Crowd,
 ];
 
@@ -107,6 +111,7 @@ async fn main() -> ExitCode {
             Case::Node => workloads::node(options, report).await,
             Case::Certificate => workloads::certificate(options, report).await,
             Case::Bursts => workloads::bursts(options, report).await,
+            Case::ServicesLast => workloads::services_last(options, report).await,
             Case::Fleet => shapes::fleet(options, report).await,
             Case::Routes => shapes::routes(options, report).await,
             Case::Members => shapes::members(options, report).await,

@@ -7,7 +7,7 @@ use comfy_table::{Table, presets};
 
 use crate::process::load_average;
 
-/// On a busy machine, a time that is no further above the run's floor also meets its target.
+/// How far a time may be above the run's floor.
 const MARGIN: f64 = 0.10;
 const TIMED: [&str; 11] = [
     "Workload", "Time", "Floor", "Above", "Writes", "Reads", "Polls", "CPU", "Peak", "Load",
@@ -33,8 +33,45 @@ pub struct Timing {
 /// The most that a workload may take.
 #[derive(Clone, Copy)]
 pub struct Target {
-    pub seconds: u32,
-    pub writes: usize,
+    seconds: u32,
+    writes: usize,
+    polls: usize,
+}
+
+impl Target {
+    pub fn create(seconds: u32, writes: usize) -> Option<Self> {
+        Some(Self {
+            seconds,
+            writes,
+            polls: 59,
+        })
+    }
+
+    pub fn change(seconds: u32, writes: usize) -> Option<Self> {
+        Some(Self {
+            seconds,
+            writes,
+            polls: 9,
+        })
+    }
+
+    /// The parts of it that `timing` misses.
+    fn misses(self, timing: &Timing, quick: bool) -> Vec<&'static str> {
+        let Some(seconds) = timing.seconds else {
+            return vec!["answer"];
+        };
+        let near_floor = seconds < timing.floor * (1.0 + MARGIN);
+        // On a busy machine, the run's own floor decides.
+        let in_time = near_floor || seconds <= f64::from(self.seconds);
+        let parts = [
+            ("time", quick || in_time),
+            ("floor", quick || near_floor),
+            ("writes", timing.writes <= self.writes),
+            ("polls", quick || timing.polls <= self.polls),
+        ];
+        let missed = parts.into_iter().filter(|(_, met)| !met);
+        missed.map(|(part, _)| part).collect()
+    }
 }
 
 pub struct Report {
@@ -57,10 +94,8 @@ impl Report {
     pub fn timing(&mut self, name: &str, timing: &Timing, target: Option<Target>) {
         let Timing { seconds, floor, .. } = *timing;
         let verdict = target.map(|target| {
-            let limit = f64::from(target.seconds).max(floor * (1.0 + MARGIN));
-            let in_time = seconds.is_some_and(|seconds| self.quick || seconds <= limit);
             let words = format!("{} s, {}", target.seconds, target.writes);
-            self.judge(&words, in_time && timing.writes <= target.writes)
+            self.judge(&words, &target.misses(timing, self.quick))
         });
         let above = seconds.map(|seconds| (seconds / floor - 1.0) * 100.0);
         let row = vec![
@@ -80,7 +115,12 @@ impl Report {
     }
 
     pub fn size(&mut self, name: &str, mib: f64, most: Option<f64>) {
-        let verdict = most.map(|most| self.judge(&format!("{most} MiB"), mib <= most));
+        let verdict = most.map(|most| {
+            self.judge(
+                &format!("{most} MiB"),
+                (mib > most).then_some("size").as_slice(),
+            )
+        });
         self.other(name, format!("{mib:.1} MiB"), verdict.unwrap_or_default());
     }
 
@@ -93,9 +133,12 @@ impl Report {
         add(&mut self.other, vec![name.into(), value, load, verdict]);
     }
 
-    fn judge(&mut self, target: &str, met: bool) -> String {
-        self.missed |= !met;
-        format!("{target}: {}", if met { "met" } else { "MISSED" })
+    fn judge(&mut self, target: &str, misses: &[&str]) -> String {
+        self.missed |= !misses.is_empty();
+        match misses {
+            [] => format!("{target}: met"),
+            _ => format!("{target}: MISSED {}", misses.join(", ")),
+        }
     }
 
     /// Fails if a target was missed.

@@ -1,10 +1,12 @@
 //! A controller with the lab to itself, and a stopwatch. It relies on nothing that only our
 //! controller offers.
 
+use std::cell::Cell;
 use std::ops::{Deref, Range};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use futures::StreamExt;
+use futures::future::join_all;
 use tokio::time::{sleep, timeout};
 
 use crate::Options;
@@ -16,6 +18,7 @@ use crate::trace;
 
 /// The only one that the Go controller serves.
 const CLASS: &str = "openstack";
+const LAB_NODES: usize = 3;
 const CREATE_DELAY: f64 = 56.0;
 const CHANGE_DELAY: f64 = 4.0;
 const QUICK_DIVISOR: f64 = 8.0;
@@ -33,6 +36,8 @@ pub struct Rig<'a> {
     pub config: Config,
     scenario: Scenario,
     options: &'a Options,
+    /// When the last probe that failed began.
+    last_miss: Cell<f64>,
 }
 
 /// One host, served by the Service of the same name unless it has been swapped.
@@ -57,6 +62,7 @@ impl<'a> Rig<'a> {
             config,
             scenario,
             options,
+            last_miss: Cell::default(),
         };
         rig.started().await;
         rig.rest().await;
@@ -65,7 +71,7 @@ impl<'a> Rig<'a> {
 
     pub async fn started(&self) {
         let ready = async || matches!(self.controller.get("/readyz").await, Some((200, _)));
-        let _ = timeout(START_TIME, probe(ready)).await;
+        let _ = timeout(START_TIME, self.probe(ready)).await;
         assert!(self.controller.is_running(), "{}", self.controller.log());
     }
 
@@ -93,9 +99,7 @@ impl<'a> Rig<'a> {
             sleep(QUIET).await;
             let is_silent = || calls().is_empty();
             // One call can outlast the silence, and then only the controller knows.
-            if is_silent() && !self.has_work().await
-                && !busy::is_any_pending().await
-                && is_silent()
+            if is_silent() && !self.has_work().await && !busy::is_any_pending().await && is_silent()
             {
                 return;
             }
@@ -122,15 +126,18 @@ impl<'a> Rig<'a> {
 
         let mut calls = calls();
         calls.retain(|call| window.contains(&call.time));
-        let spells = Spells::within(&window, &calls).await;
+        let spells = Spells::within(&window).await;
         if self.options.trace {
             trace::print(window.start, &calls, &spells);
         }
         let (writes, reads): (Vec<_>, Vec<_>) = calls.into_iter().partition(Call::is_write);
+        // Tidying starts within milliseconds of the answer, which is less than a probe can tell.
+        let preceded_the_answer =
+            |call: &&Call| call.path.contains("/lbaas/") && call.time < self.last_miss.get();
         Timing {
             seconds: served.ok().map(|()| window.end - window.start),
-            floor: spells.floor(needed),
-            writes: (writes.iter().filter(|call| call.path.contains("/lbaas/"))).count(),
+            floor: spells.floor(needed, &writes),
+            writes: writes.iter().filter(preceded_the_answer).count(),
             reads: reads.len(),
             polls: spells.most_polls(&reads),
             cpu,
@@ -177,9 +184,52 @@ impl<'a> Rig<'a> {
 
     /// Waits until the published address leads to this Service.
     pub async fn answers(&self, ingress: &Ingress, host: &str, path: &str, service: &str) {
-        probe(async || self.published(ingress).await.is_some()).await;
+        self.probe(async || self.published(ingress).await.is_some())
+            .await;
         let request = self.address(ingress).await.http(host, path);
-        probe(async || request.outcome().await == service).await;
+        self.probe(async || request.outcome().await == service)
+            .await;
+    }
+
+    pub async fn probe(&self, mut holds: impl AsyncFnMut() -> bool) {
+        loop {
+            let began = now();
+            if holds().await {
+                return;
+            }
+            self.last_miss.set(began);
+            sleep(PROBE_INTERVAL).await;
+        }
+    }
+
+    /// A request to each of the applications.
+    pub async fn requests(&self, apps: &[App]) -> Vec<Request> {
+        let request = async |app: &App| self.address(&app.ingress).await.http(&app.host, "/");
+        join_all(apps.iter().map(request)).await
+    }
+
+    /// Adds nodes, and waits until each request can be served by the last of them.
+    pub async fn join(&self, numbers: Range<usize>, requests: &[Request]) {
+        let members = LAB_NODES + numbers.end;
+        let nodes = self.nodes(numbers);
+        self.kubectl_apply(nodes.clone()).await;
+        let last = text(&nodes.last().unwrap()["metadata"]["name"]);
+        let is_last = |answer: Answer| {
+            answer
+                .echo
+                .is_some_and(|it| it.node.as_ref() == Some(&last))
+        };
+        for request in requests {
+            self.probe(async || {
+                for _ in 0..members {
+                    if request.send().await.is_ok_and(is_last) {
+                        return true;
+                    }
+                }
+                false
+            })
+            .await;
+        }
     }
 
     /// Ready nodes with no Neutron port, on the network that has no VIPs to collide with.
@@ -208,27 +258,6 @@ impl Deref for Rig<'_> {
     fn deref(&self) -> &Scenario {
         &self.scenario
     }
-}
-
-pub async fn probe(mut holds: impl AsyncFnMut() -> bool) {
-    while !holds().await {
-        sleep(PROBE_INTERVAL).await;
-    }
-}
-
-/// Waits until a request is served by this node, one of `members`.
-pub async fn uses_node(request: &Request, node: &Value, members: usize) {
-    let name = node["metadata"]["name"].as_str();
-    probe(async || {
-        for _ in 0..members {
-            let echo = request.send().await.ok().and_then(|answer| answer.echo);
-            if echo.is_some_and(|echo| echo.node.as_deref() == name) {
-                return true;
-            }
-        }
-        false
-    })
-    .await;
 }
 
 /// `app-0`, `app-1` and so on.

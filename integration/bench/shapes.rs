@@ -1,5 +1,5 @@
-//! Large shapes, each also at a tenth of its size. They are built without the cloud's delays,
-//! because the lab's Octavia is slow enough with them.
+//! Large shapes, each also at a tenth of its size. They have no targets, because the lab's Octavia
+//! is short of processor time for them.
 
 use std::time::Instant;
 
@@ -13,55 +13,52 @@ use crate::workloads::{hosts, serve_hosts};
 
 pub async fn fleet(options: &Options, report: &mut Report) {
     let mut rig = Rig::start(options).await;
-    let mut built = 0;
+    rig.set_real_delays();
     let [small, large] = options.sizes(100);
-    for size in [1, small, large].into_iter().dedup() {
-        let name = |what| format!("{size} load balancers: {what}");
-        let apps: Vec<App> = (names(size).iter().skip(built))
-            .map(|name| rig.app(name, "web"))
-            .collect();
-        built = size;
-        rig.set_delays(0.0, 0.0);
-        let timing = rig.time(1, rig.deploy(&apps)).await;
-        report.timing(
-            &name(format!("create {}, no delays", apps.len())),
-            &timing,
-            None,
-        );
+    let apps: Vec<App> = (names(large).iter().map(|name| rig.app(name, "web"))).collect();
+    let sizes = [0, 1, small, large].into_iter().dedup();
+    for (round, (built, size)) in sizes.tuple_windows().enumerate() {
+        let fleet = format!("{size} load balancers");
+        let name = |what: &str| format!("{fleet}: {what}");
+        let timing = rig.time(1, rig.deploy(&apps[built..size])).await;
+        report.timing(&name(&format!("create {}", size - built)), &timing, None);
         rig.rest().await;
-        commands(&rig, &format!("{size} load balancers"), report).await;
+        commands(&rig, &fleet, report).await;
 
-        rig.set_real_delays();
         let edited = format!("app-{}", size - 1);
-        let timing = swap(&rig, &edited, "before").await;
-        report.timing(&name("an edit".into()), &timing, None);
+        report.timing(&name("an edit"), &swap(&rig, &edited, "before").await, None);
         rig.rest().await;
+
+        let requests = rig.requests(&apps[..size]).await;
+        let timing = rig.time(1, rig.join(round..round + 1, &requests)).await;
+        report.timing(&name("a new node"), &timing, None);
+        rig.rest().await;
+        report.size(&name("peak memory"), rig.process().peak_mib(), None);
 
         rig.controller.kill();
+        let (calls, began) = (rig.cloud_calls(), Instant::now());
         rig.controller = rig
             .config
             .clone()
             .set("ingress.resync-interval", "10s")
             .start();
-        let (calls, began) = (rig.cloud_calls(), Instant::now());
         rig.started().await;
         let timing = swap(&rig, &edited, "after").await;
-        report.timing(&name("an edit just after a restart".into()), &timing, None);
+        report.timing(&name("an edit just after a restart"), &timing, None);
         rig.rest().await;
-        let (calls, seconds) = (calls().len(), began.elapsed().as_secs());
-        report.figure(
-            &name("restart and that edit, to rest".into()),
-            format!("{calls} calls, {seconds} s"),
+        let cost = format!("{} calls, {} s", calls().len(), began.elapsed().as_secs());
+        report.figure(&name("restart and that edit, to rest"), cost);
+        report.figure(&name("a resync"), resync(&rig).await);
+        report.size(
+            &name("peak memory of a restart"),
+            rig.process().peak_mib(),
+            None,
         );
 
-        report.figure(&name("a resync".into()), resync(&rig).await);
-        report.size(&name("peak memory".into()), rig.process().peak_mib(), None);
         rig.controller.kill();
-        if size < large {
-            rig.controller = rig.config.start();
-            rig.started().await;
-            rig.rest().await;
-        }
+        rig.controller = rig.config.start();
+        rig.started().await;
+        rig.rest().await;
     }
 }
 
@@ -99,15 +96,15 @@ async fn commands(rig: &Rig<'_>, lab: &str, report: &mut Report) {
 pub async fn routes(options: &Options, report: &mut Report) {
     for size in options.sizes(200) {
         let rig = Rig::start(options).await;
+        rig.set_real_delays();
         let services = names(10);
         rig.apply_all(services.iter().map(|name| rig.service(name).manifest()))
             .await;
         let backends: Vec<_> = services.iter().cycle().take(size).cloned().collect();
         let timing = rig.time(1, serve_hosts(&rig, &backends, size - 1)).await;
-        report.timing(&format!("{size} routes: create, no delays"), &timing, None);
+        report.timing(&format!("{size} routes: create"), &timing, None);
 
         rig.rest().await;
-        rig.set_real_delays();
         let ingress = hosts(&rig, &backends).path("app-0.test", PathType::Exact, "/first", "app-1");
         let insertion = async {
             rig.kubectl_apply([ingress.manifest()]).await;
@@ -123,9 +120,10 @@ pub async fn members(options: &Options, report: &mut Report) {
         let rig = Rig::start(options).await;
         rig.apply_all(rig.nodes(0..size)).await;
         rig.rest().await;
+        rig.set_real_delays();
         // How many writes it needs depends on the body limit, so all count toward the floor.
         let timing = rig.time(usize::MAX, serve_hosts(&rig, &names(10), 0)).await;
-        let name = format!("Ten Services on {size} more nodes: create, no delays");
+        let name = format!("Ten Services on {size} more nodes: create");
         report.timing(&name, &timing, None);
     }
 }

@@ -6,10 +6,16 @@ use crate::busy::Spells;
 use crate::harness::Call;
 
 pub fn print(start: f64, calls: &[Call], spells: &Spells) {
-    let calls = (calls.iter()).map(|call| (call.time, call.ms / 1000.0, call.summary()));
-    let spells = (spells.all()).map(|(id, it)| (it.start, it.end - it.start, format!("busy: {id}")));
-    for (at, length, what) in calls.chain(spells).sorted_by(|a, b| a.0.total_cmp(&b.0)) {
-        let at = at - start;
-        eprintln!("{at:8.3} to {:8.3} s  {what}", at + length);
+    let calls = (calls.iter()).map(|call| (call.time..call.answered(), call.summary()));
+    let spells = (spells.all()).map(|(id, spell)| (spell.clone(), format!("busy: {id}")));
+    for (when, what) in calls
+        .chain(spells)
+        .sorted_by(|a, b| a.0.start.total_cmp(&b.0.start))
+    {
+        eprintln!(
+            "{:8.3} to {:8.3} s  {what}",
+            when.start - start,
+            when.end - start
+        );
     }
 }

@@ -5,13 +5,7 @@ use std::time::Duration;
 use crate::Options;
 use crate::harness::*;
 use crate::report::{Report, Target};
-use crate::rig::{App, Rig, names, probe, uses_node};
-
-const LAB_NODES: usize = 3;
-
-fn at_most(seconds: u32, writes: usize) -> Option<Target> {
-    Some(Target { seconds, writes })
-}
+use crate::rig::{App, Rig, names};
 
 fn apps(rig: &Rig<'_>, count: usize) -> Vec<App> {
     names(count).iter().map(|it| rig.app(it, it)).collect()
@@ -41,7 +35,11 @@ pub async fn one(options: &Options, report: &mut Report) {
     let rig = Rig::start(options).await;
     rig.set_real_delays();
     let timing = rig.time(1, rig.deploy(&apps(&rig, 1))).await;
-    report.timing("New Ingress, one host and path", &timing, at_most(63, 1));
+    report.timing(
+        "New Ingress, one host and path",
+        &timing,
+        Target::create(63, 1),
+    );
 
     rig.rest().await;
     report.size("Binary", rig.process().binary_mib(), Some(15.0));
@@ -60,25 +58,45 @@ pub async fn ten_hosts(options: &Options, report: &mut Report) {
     report.timing(
         "New Ingress, ten hosts and Services",
         &timing,
-        at_most(70, 1),
+        Target::create(70, 1),
     );
 
     rig.rest().await;
     services.push("added".into());
     let timing = rig.time(4, serve_hosts(&rig, &services, 10)).await;
-    report.timing("Add a host with a new Service", &timing, at_most(24, 4));
+    report.timing(
+        "Add a host with a new Service",
+        &timing,
+        Target::change(24, 4),
+    );
 
     rig.rest().await;
     services[10] = "swapped".into();
     let timing = rig.time(1, serve_hosts(&rig, &services, 10)).await;
-    report.timing("Swap one to a new Service", &timing, at_most(9, 1));
+    report.timing("Swap one to a new Service", &timing, Target::change(9, 1));
+}
+
+pub async fn services_last(options: &Options, report: &mut Report) {
+    let rig = Rig::start(options).await;
+    rig.set_real_delays();
+    let services = names(10);
+    let work = async {
+        rig.kubectl_apply([hosts(&rig, &services).manifest()]).await;
+        serve_hosts(&rig, &services, 0).await;
+    };
+    let timing = rig.time(1, work).await;
+    report.timing(
+        "Ten hosts, applied before their Services",
+        &timing,
+        Target::create(70, 1),
+    );
 }
 
 pub async fn ten_ingresses(options: &Options, report: &mut Report) {
     let rig = Rig::start(options).await;
     rig.set_real_delays();
     let timing = rig.time(1, rig.deploy(&apps(&rig, 10))).await;
-    report.timing("Ten new Ingresses at once", &timing, at_most(75, 10));
+    report.timing("Ten new Ingresses at once", &timing, Target::create(75, 10));
 }
 
 pub async fn group(options: &Options, report: &mut Report) {
@@ -91,33 +109,21 @@ pub async fn group(options: &Options, report: &mut Report) {
     rig.deploy(&member("first")).await;
     rig.slow_down().await;
     let timing = rig.time(4, rig.deploy(&member("second"))).await;
-    report.timing("One more application", &timing, at_most(20, 4));
+    report.timing("One more application", &timing, Target::change(20, 4));
 }
 
 pub async fn node(options: &Options, report: &mut Report) {
     let rig = Rig::start(options).await;
     let apps = apps(&rig, 11);
     rig.deploy(&apps).await;
-    let mut requests = Vec::new();
-    for app in &apps {
-        requests.push(rig.address(&app.ingress).await.http(&app.host, "/"));
-    }
+    let requests = rig.requests(&apps).await;
     rig.slow_down().await;
-    let timing = rig.time(1, join(&rig, 1, &requests)).await;
+    let timing = rig.time(1, rig.join(0..1, &requests)).await;
     report.timing(
         "A new node, eleven load balancers",
         &timing,
-        at_most(11, 11),
+        Target::change(11, 11),
     );
-}
-
-/// Adds nodes, and waits until each request can be served by the last of them.
-async fn join(rig: &Rig<'_>, count: usize, requests: &[Request]) {
-    let nodes = rig.nodes(0..count);
-    rig.kubectl_apply(nodes.clone()).await;
-    for request in requests {
-        uses_node(request, nodes.last().unwrap(), LAB_NODES + count).await;
-    }
 }
 
 pub async fn certificate(options: &Options, report: &mut Report) {
@@ -135,10 +141,11 @@ pub async fn certificate(options: &Options, report: &mut Report) {
     let renewal = async {
         rig.kubectl_apply([rig.secret("web", &new)]).await;
         let is_new = |answer: Answer| answer.certificate.as_ref() == Some(&new.der);
-        probe(async || request.send().await.is_ok_and(is_new)).await;
+        rig.probe(async || request.send().await.is_ok_and(is_new))
+            .await;
     };
     let timing = rig.time(1, renewal).await;
-    report.timing("A renewed certificate", &timing, at_most(6, 1));
+    report.timing("A renewed certificate", &timing, Target::change(6, 1));
 }
 
 pub async fn bursts(options: &Options, report: &mut Report) {
@@ -164,10 +171,18 @@ pub async fn bursts(options: &Options, report: &mut Report) {
     };
     // The first edit is written at once, as nothing says that more will follow.
     let timing = rig.time(2, edits).await;
-    report.timing("Twenty edits in two seconds", &timing, None);
+    report.timing(
+        "Twenty edits in two seconds",
+        &timing,
+        Target::change(11, 2),
+    );
 
     rig.rest().await;
     let request = rig.address(&ingress).await.http(&host, "/");
-    let timing = rig.time(1, join(&rig, 10, &[request])).await;
-    report.timing("Ten nodes together, one pool", &timing, None);
+    let timing = rig.time(1, rig.join(0..10, &[request])).await;
+    report.timing(
+        "Ten nodes together, one pool",
+        &timing,
+        Target::change(6, 1),
+    );
 }

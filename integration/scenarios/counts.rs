@@ -49,15 +49,32 @@ async fn resyncs_cost_four_lists(s: &Scenario) {
 }
 
 #[tokio::test]
-async fn a_resync_is_four_lists_for_one_load_balancer_as_for_three() {
+async fn a_resync_is_four_lists_for_one_load_balancer_as_for_five_which_share_lists_when_read() {
     let s = Scenario::start().await;
     s.services(&["web"]).await;
-    let _controller = s.config().resync_often().start();
+    let controller = s.config().resync_often().start();
 
-    serve(&s, &APPS[..1]).await;
+    serve(&s, &["a"]).await;
     resyncs_cost_four_lists(&s).await;
-    serve(&s, &APPS[1..]).await;
+    serve(&s, &["b", "c", "d", "e"]).await;
     resyncs_cost_four_lists(&s).await;
+
+    // A child that was taken for another load balancer's would show as a step.
+    controller.kill();
+    let octavia = s.calls(Server::Octavia);
+    assert_eq!(s.config().run(&["plan"]).await.code, Some(0));
+    let reads = octavia.reads();
+    let counts = reads.iter().map(Call::collection).counts();
+    let expected = [
+        ("listeners", 1),
+        ("l7policies", 1),
+        ("healthmonitors", 1),
+        ("rules", 5),
+        ("members", 5),
+    ];
+    assert_eq!(expected.map(|(kind, _)| (kind, counts[kind])), expected);
+    // The killed controller's last resync may add one.
+    assert!(counts["pools"] <= 2, "{counts:?}");
 }
 
 async fn metric(controller: &Controller, series: &str) -> u64 {
@@ -127,7 +144,10 @@ async fn polls_are_shared_bursts_are_merged_and_noise_is_ignored() {
 
     // Ten nodes together cost one write for each pool.
     let octavia = s.calls(Server::Octavia);
+    // Paused, so that they arrive together however busy the API server is.
+    controller.signal("STOP");
     join_all(spare.iter().map(|node| s.set_ready(node, true))).await;
+    controller.signal("CONT");
     let all = spare.iter().chain([&first]).map(|node| node.name.as_str());
     let all = all.collect_vec();
     for request in &requests {

@@ -27,6 +27,11 @@ pub struct Call {
 }
 
 impl Call {
+    /// On the clock of `time`.
+    pub fn answered(&self) -> f64 {
+        self.time + self.ms / 1000.0
+    }
+
     pub fn is_write(&self) -> bool {
         !matches!(self.method.as_str(), "GET" | "HEAD")
     }

@@ -90,6 +90,6 @@ impl Scenario {
     /// Waits for this many resyncs of a controller that is otherwise idle.
     pub async fn resyncs(&self, count: usize) {
         let begun = self.count_resyncs();
-until(&format!("{count} resyncs"), async || begun() > count).await;
+        until(&format!("{count} resyncs"), async || begun() > count).await;
     }
 }
