@@ -2,11 +2,13 @@
 //!
 //! This is no cache: the list begins after the last of its readers has asked.
 
+use std::fmt::Display;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use tokio::sync::{Mutex, OnceCell};
 use tokio::time::sleep;
+use tracing::debug;
 
 use super::throttle::Priority;
 
@@ -24,10 +26,10 @@ pub struct Gatherer<T> {
 struct Gathering<T> {
     /// Set when it closes.
     is_quorate: OnceLock<bool>,
-    answer: OnceCell<T>,
+    answer: OnceCell<Option<Arc<T>>>,
 }
 
-impl<T: Clone> Gatherer<T> {
+impl<T> Gatherer<T> {
     pub fn new(quorum: usize) -> Self {
         Self {
             quorum,
@@ -36,8 +38,13 @@ impl<T: Clone> Gatherer<T> {
         }
     }
 
-    /// Runs the `list` of one reader for all of them. `None` if too few have asked.
-    pub async fn share(&self, priority: Priority, list: impl Future<Output = T>) -> Option<T> {
+    /// Runs the `list` of one reader for all of them. `None` if each is to read by itself: too few
+    /// have asked, or the list failed, which may be the fault of someone else's load balancer.
+    pub async fn share<E: Display>(
+        &self,
+        priority: Priority,
+        list: impl AsyncFnOnce() -> Result<T, E>,
+    ) -> Option<Arc<T>> {
         let gathering = self.join(priority).await;
         let readers = || Arc::strong_count(&gathering);
         while gathering.is_quorate.get().is_none() {
@@ -49,10 +56,16 @@ impl<T: Clone> Gatherer<T> {
                     .get_or_init(|| readers() >= self.quorum);
             }
         }
-        match gathering.is_quorate.get() {
-            Some(true) => Some(gathering.answer.get_or_init(|| list).await.clone()),
-            _ => None,
+        if gathering.is_quorate.get() != Some(&true) {
+            return None;
         }
+        let answer = gathering.answer.get_or_init(|| async {
+            let listed = list().await.map(Arc::new);
+            listed
+                .inspect_err(|error| debug!(%error, "cannot share a list"))
+                .ok()
+        });
+        answer.await.clone()
     }
 
     async fn join(&self, priority: Priority) -> Arc<Gathering<T>> {
@@ -89,11 +102,11 @@ mod tests {
         (millis, priority): (u64, Priority),
     ) -> Option<usize> {
         sleep(Duration::from_millis(millis)).await;
-        let list = async {
+        let list = async || {
             sleep(LIST_TIME).await;
-            number
+            Ok::<_, String>(number)
         };
-        gatherer.share(priority, list).await
+        gatherer.share(priority, list).await.as_deref().copied()
     }
 
     /// For each reader, whose list it gets.

@@ -82,8 +82,8 @@ struct Shared {
     /// With the time it was last asked for.
     version: Mutex<Option<(Version, Instant)>>,
     subnets: Mutex<BTreeMap<Id, Subnet>>,
-    heads: Gatherer<Result<Arc<[Head]>, Error>>,
-    trees: Gatherer<Option<Arc<Project>>>,
+    heads: Gatherer<Vec<Head>>,
+    trees: Gatherer<Project>,
 }
 
 impl Cloud {
@@ -167,7 +167,8 @@ impl Cloud {
             .with_min_delay(Duration::from_millis(200))
             .with_max_times(2)
             .with_jitter();
-        (|| self.send_with_token(request))
+        // Boxed, or every worker would hold room for its largest burst of calls for life.
+        (|| Box::pin(self.send_with_token(request)))
             .retry(pauses)
             .when(|error| {
                 request.method.is_safe()

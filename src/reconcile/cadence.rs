@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-/// How many recent writes are remembered. The quickest of them sets the expectation.
+/// How many recent writes are remembered.
 const MEMORY: usize = 8;
 /// While no write has been timed, the pauses grow from this.
 const FIRST_PAUSE: Duration = Duration::from_millis(800);
-/// Before the expected time. A small load balancer is quicker than the large ones that set it.
+/// Before an expected time. A small load balancer is quicker than the large ones that set it.
 const LONGEST_EARLY_PAUSE: Duration = Duration::from_millis(1900);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -20,37 +20,47 @@ pub(super) struct Cadence {
     presumed: Duration,
     /// For each recent write, a time at which it was probably still pending.
     recent: VecDeque<Duration>,
+    /// It ended during a long pause. The next write tells better.
+    newest_is_guess: bool,
 }
 
 impl Cadence {
     pub fn for_creates() -> Self {
-        Self {
-            presumed: Duration::from_secs(57),
-            recent: VecDeque::new(),
-        }
+        Self::presuming(Duration::from_secs(57))
     }
 
     pub fn for_changes() -> Self {
+        Self::presuming(Duration::from_millis(4200))
+    }
+
+    fn presuming(presumed: Duration) -> Self {
         Self {
-            presumed: Duration::from_millis(4200),
+            presumed,
             recent: VecDeque::new(),
+            newest_is_guess: false,
         }
     }
 
     /// When to poll next, given that the write was still pending `elapsed` after it began.
     pub fn next(&self, elapsed: Duration) -> Duration {
-        let expected = self.expected();
-        let left = expected.saturating_sub(elapsed);
-        let pause = if left >= SHORTEST_PAUSE {
-            // The early polls notice a cloud that is quicker than expected.
-            let early = match self.recent.is_empty() {
-                true => FIRST_PAUSE + elapsed / 2,
-                false => expected * 45 / 100,
-            };
-            early.min(LONGEST_EARLY_PAUSE).min(left)
-        } else {
-            let overdue = elapsed.saturating_sub(expected);
-            (overdue / 3).max(grain(expected) / 2).min(grain(elapsed))
+        let is_ahead = |time: &Duration| *time >= elapsed + SHORTEST_PAUSE;
+        let ahead = self.expected().filter(is_ahead).min();
+        let passed = self.expected().filter(|time| !is_ahead(time)).max();
+        let just_passed = passed.is_some_and(|time| elapsed < time * 4 / 3);
+        let pause = match ahead.filter(|_| !just_passed) {
+            // The early polls notice a write that is quicker than any expected.
+            Some(time) => {
+                let quickest = self.recent.iter().min();
+                let first = quickest.map_or(FIRST_PAUSE, |time| *time * 45 / 100);
+                (first + elapsed)
+                    .min(LONGEST_EARLY_PAUSE)
+                    .min(time - elapsed)
+            }
+            None => {
+                let time = passed.unwrap_or_default();
+                let overdue = elapsed.saturating_sub(time);
+                (overdue / 3).max(grain(time) / 2).min(grain(elapsed))
+            }
         };
         elapsed + pause.max(SHORTEST_PAUSE)
     }
@@ -58,20 +68,28 @@ impl Cadence {
     /// As [`Self::next`], among other writes. Each is near its end at another time, and together
     /// they would keep the polls at their fastest.
     pub fn next_among_others(&self, elapsed: Duration) -> Duration {
-        let least = grain(elapsed.max(self.expected().min(self.presumed)));
+        let soonest = self.expected().fold(self.presumed, Duration::min);
+        let least = grain(elapsed.max(soonest));
         self.next(elapsed).max(elapsed + least)
     }
 
     /// Notes a write that was last seen pending at `pending`, or never, and seen done at `done`.
     pub fn learn(&mut self, pending: Duration, done: Duration) {
-        if done < STUCK {
-            self.recent.push_front(pending.max(done * 4 / 5));
-            self.recent.truncate(MEMORY);
+        if done >= STUCK {
+            return;
         }
+        let guess = done * 4 / 5;
+        if std::mem::replace(&mut self.newest_is_guess, guess > pending) {
+            self.recent.pop_front();
+        }
+        self.recent.push_front(pending.max(guess));
+        self.recent.truncate(MEMORY);
     }
 
-    fn expected(&self) -> Duration {
-        self.recent.iter().copied().min().unwrap_or(self.presumed)
+    /// The times at which a write may well end. One that outlasts all recent ones may be typical.
+    fn expected(&self) -> impl Iterator<Item = Duration> {
+        let all_quicker = self.recent.iter().all(|time| *time < self.presumed);
+        (self.recent.iter().copied()).chain(all_quicker.then_some(self.presumed))
     }
 }
 
@@ -120,6 +138,30 @@ mod tests {
                 polls < 10 && late < seconds / 10.0,
                 "{seconds} s: {polls} polls, {late} s late"
             );
+        }
+    }
+
+    #[test]
+    fn a_write_of_four_seconds_takes_under_ten_polls_whatever_went_before() {
+        for before in [0.1, 0.4, 1.0, 30.0] {
+            let mut cadence = Cadence::for_changes();
+            for _ in 0..MEMORY {
+                follow(&mut cadence, before);
+            }
+            for _ in 0..MEMORY {
+                let (polls, _) = follow(&mut cadence, 4.4);
+                assert!(polls < 10, "after {before} s: {polls} polls");
+            }
+        }
+    }
+
+    #[test]
+    fn writes_of_any_steady_length_are_soon_noticed_within_a_tenth() {
+        for seconds in [2.0, 2.9, 3.5, 7.0, 12.0, 30.0] {
+            let mut cadence = Cadence::for_changes();
+            let late = (0..30).map(|_| follow(&mut cadence, seconds).1);
+            let worst = late.skip(3).fold(0.0, f64::max);
+            assert!(worst <= seconds / 10.0, "{seconds} s: {worst} s late");
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::stream::FuturesUnordered;
@@ -34,7 +35,7 @@ pub(super) async fn run(reconciler: &Reconciler, cluster: &Watch) {
 
     loop {
         let now = Timestamp::now();
-        let wishes = {
+        let (wishes, nodes) = {
             let snapshot = snapshots.borrow_and_update();
             let mut wishes =
                 wish::wishes(&reconciler.identity, &reconciler.settings, &snapshot, now);
@@ -43,7 +44,7 @@ pub(super) async fn run(reconciler: &Reconciler, cluster: &Watch) {
                     .entry(key)
                     .or_insert_with_key(|key| Wish::garbage(key, &snapshot));
             }
-            wishes
+            (wishes, Arc::clone(&snapshot.resources.nodes))
         };
         cluster.set_interest(wish::interest(wishes.values()));
 
@@ -74,7 +75,13 @@ pub(super) async fn run(reconciler: &Reconciler, cluster: &Watch) {
             tokio::select! {
                 () = &mut surveying => return,
                 () = sleep_until(due) => break,
-                Ok(()) = snapshots.changed() => due = due.min(Instant::now() + SETTLE),
+                Ok(()) = snapshots.changed() => {
+                    // Nodes are published only once they have settled.
+                    if !Arc::ptr_eq(&nodes, &snapshots.borrow().resources.nodes) {
+                        break;
+                    }
+                    due = due.min(Instant::now() + SETTLE);
+                }
                 Ok(()) = surveys.changed() => {
                     marked.extend(surveys.borrow().iter().flat_map(|survey| survey.keys(&reconciler.identity)));
                     break;

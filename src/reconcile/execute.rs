@@ -28,8 +28,8 @@ pub(super) struct Executor<'a> {
     reconciler: &'a Reconciler,
     pub view: View,
     pub refusals: Refusals,
-    /// The write that Octavia is working on.
-    unconfirmed: Option<Planned>,
+    /// The write that Octavia is working on, and since when.
+    unconfirmed: Option<(Planned, Instant)>,
     wait: Option<Wait>,
     /// A step that must not be sent before this time.
     embargo: Option<(Embargo, Instant)>,
@@ -131,13 +131,11 @@ impl<'a> Executor<'a> {
         }
         let step = self.view.record(planned.step.clone(), outcome);
         if step.locks() && !concerns_twin {
-            (self.unconfirmed, self.wait) = (
-                Some(Planned {
-                    step,
-                    ..planned.clone()
-                }),
-                None,
-            );
+            let planned = Planned {
+                step,
+                ..planned.clone()
+            };
+            (self.unconfirmed, self.wait) = (Some((planned, Instant::now())), None);
         }
     }
 
@@ -253,10 +251,11 @@ impl<'a> Executor<'a> {
         self.wait
             .take_if(|wait| (&wait.id, wait.status) != (id, status));
         let wait = self.wait.get_or_insert_with(|| {
-            let settled =
-                self.reconciler
-                    .poller
-                    .watch(id.clone(), status, self.unconfirmed.is_some());
+            let accepted_at = self.unconfirmed.as_ref().map(|(_, at)| *at);
+            let settled = self
+                .reconciler
+                .poller
+                .watch(id.clone(), status, accepted_at);
             Wait {
                 id: id.clone(),
                 status,
@@ -273,7 +272,8 @@ impl<'a> Executor<'a> {
     pub async fn confirm(&mut self, cloud: &Cloud, settled: Settled) -> Result<bool, Error> {
         let head = settled.map_err(Error::Observe)?;
         let ours = self.view.observed.head().map(|head| head.id.clone());
-        let (Some(Planned { step, says, .. }), Some(head)) = (self.unconfirmed.take(), head) else {
+        let (Some((Planned { step, says, .. }, _)), Some(head)) = (self.unconfirmed.take(), head)
+        else {
             self.view.doubt_head();
             return Ok(false);
         };

@@ -28,8 +28,8 @@ impl Reconciler {
         if !self.firewall.enabled {
             return Ok(Vec::new());
         }
-        let wanted = self.firewall.wanted();
-        let situation = Situation::read(&self.identity, &self.cloud, &wanted).await;
+        let demand = self.firewall.demand();
+        let situation = Situation::read(&self.identity, &self.cloud, &demand).await;
         let mut situation = situation.map_err(Error::Observe)?;
         let mut steps = situation.steps(&self.identity);
         if let Some(FirewallStep::CreateGroup { name, description }) = steps.first().cloned() {

@@ -13,18 +13,21 @@ use crate::translate::Translation;
 pub(super) struct Report(BTreeMap<Id, usize>);
 
 impl Report {
-    /// Costs a call only for a pool that is partly down.
+    /// Costs a call only for a pool that is partly down, when its turn has come.
     pub async fn update(&mut self, cloud: &Cloud, survey: &Survey, observed: &Observed) {
         let Some(health) = &survey.health else { return };
-        self.0.clear();
+        let before = std::mem::take(&mut self.0);
         for pool in observed.pools() {
             let down = match health.get(&pool.id) {
                 Some(PoolHealth::Down) => pool.members.len(),
                 // At least one is down, even if the list of them cannot be had.
-                Some(PoolHealth::Degraded) => cloud
+                Some(PoolHealth::Degraded) if survey.recounts.contains(&pool.id) => cloud
                     .members_down(&pool.id)
                     .await
                     .map_or(1, |down| down.len()),
+                Some(PoolHealth::Degraded) => (before.get(&pool.id).copied())
+                    .filter(|down| *down < pool.members.len())
+                    .unwrap_or(1),
                 Some(PoolHealth::Up) | None => continue,
             };
             self.0.insert(pool.id.clone(), down);

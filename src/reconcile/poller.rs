@@ -54,15 +54,21 @@ impl Default for Poller {
 
 impl Poller {
     /// Waits for a load balancer to leave `status`. Dropping the receiver ends the wait.
-    pub fn watch(&self, id: Id, status: Status, timed: bool) -> oneshot::Receiver<Settled> {
+    /// `accepted_at` is for a write of ours, whose length is then learnt.
+    pub fn watch(
+        &self,
+        id: Id,
+        status: Status,
+        accepted_at: Option<Instant>,
+    ) -> oneshot::Receiver<Settled> {
         let (reply, receiver) = oneshot::channel();
-        let (since, last_pending) = (Instant::now(), Duration::ZERO);
+        let (since, last_pending) = (accepted_at.unwrap_or_else(Instant::now), Duration::ZERO);
         let due = Some(since + self.cadence(status).borrow().next(last_pending));
         self.waiters.borrow_mut().push(Waiter {
             id,
             status,
             since,
-            timed,
+            timed: accepted_at.is_some(),
             last_pending,
             due,
             reply,
@@ -121,10 +127,9 @@ impl Poller {
 
     fn deliver(&self, id: &Id, asked_at: Instant, among_others: bool, answer: Settled) {
         let mut waiters = self.waiters.borrow_mut();
-        let Some((at, waiter)) = waiters
-            .iter_mut()
-            .find_position(|waiter| waiter.id == *id && waiter.due.is_none())
-        else {
+        // A slow answer may come after the next write, of which it says nothing.
+        let is_for = |it: &&mut Waiter| it.id == *id && it.due.is_none() && it.since <= asked_at;
+        let Some((at, waiter)) = waiters.iter_mut().find_position(is_for) else {
             return;
         };
         let elapsed = asked_at.saturating_duration_since(waiter.since);

@@ -18,6 +18,7 @@ use crate::openstack::{self, Cloud};
 const RESYNCS_PER_FULL_READ: usize = 60;
 /// Pike's lists can take minutes and gigabytes, so most resyncs there read by id.
 const RESYNCS_PER_COSTLY_LIST: usize = 30;
+const RECOUNTS_PER_RESYNC: usize = 4;
 
 /// Most load balancers do without Barbican, so a resync does not wait long for it.
 const BARBICAN_LIMIT: Duration = Duration::from_secs(20);
@@ -36,6 +37,8 @@ pub struct Survey {
     pub(super) floating_ips: Option<Vec<FloatingIp>>,
     pub(super) secrets: Option<Vec<StoredSecret>>,
     pub health: Option<BTreeMap<Id, PoolHealth>>,
+    /// The pools whose failing members are to be counted.
+    pub(super) recounts: Vec<Id>,
 }
 
 impl Survey {
@@ -53,6 +56,7 @@ impl Survey {
             floating_ips: Some(floating_ips),
             secrets,
             health: None,
+            recounts: Vec::new(),
         })
     }
 
@@ -77,6 +81,7 @@ impl Survey {
             heads,
             floating_ips: noted(floating_ips),
             secrets,
+            recounts: recounts(health.iter().flatten(), round),
             health,
         }
     }
@@ -140,6 +145,15 @@ fn whose_turn<T>(roster: &[T], round: usize) -> Option<&T> {
     roster.get(since_first % roster.len().max(RESYNCS_PER_FULL_READ))
 }
 
+/// A few of those that are partly down, in turn. One failing node does that to every pool.
+fn recounts<'a>(health: impl Iterator<Item = (&'a Id, &'a PoolHealth)>, round: usize) -> Vec<Id> {
+    let degraded = health.filter(|(_, health)| **health == PoolHealth::Degraded);
+    let degraded = degraded.map(|(pool, _)| pool.clone()).collect_vec();
+    let mut turns = degraded.chunks(RECOUNTS_PER_RESYNC);
+    let turn = round.checked_rem(turns.len()).and_then(|at| turns.nth(at));
+    turn.unwrap_or_default().to_vec()
+}
+
 /// Only TLS Ingresses need Barbican, and they report its failures themselves.
 async fn our_secrets(identity: &Identity, cloud: &Cloud) -> Option<Vec<StoredSecret>> {
     let secrets = cloud.secrets(&identity.secret_pattern(None)).await;
@@ -174,5 +188,14 @@ mod tests {
                 assert_eq!(turns[number], [60, 60 + period].map(|at| at + *number));
             }
         }
+    }
+
+    #[test]
+    fn a_few_pools_that_are_partly_down_are_recounted_at_each_resync() {
+        let mut health = BTreeMap::from([("up".into(), PoolHealth::Up)]);
+        assert_eq!(recounts(health.iter(), 0), []);
+        health.extend((0..6).map(|n| (n.to_string().into(), PoolHealth::Degraded)));
+        let rounds = [0, 1, 2].map(|round| recounts(health.iter(), round).iter().join(""));
+        assert_eq!(rounds, ["0123", "45", "0123"]);
     }
 }

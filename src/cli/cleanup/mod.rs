@@ -138,7 +138,7 @@ impl Sweep<'_> {
 
     /// The load balancer once it is no longer pending, or `None` once it is gone.
     async fn settled(&self, id: &Id, pending: Status) -> Result<Option<Head>, Error> {
-        match timeout(LONGEST_WAIT, self.poller.watch(id.clone(), pending, false)).await {
+        match timeout(LONGEST_WAIT, self.poller.watch(id.clone(), pending, None)).await {
             Ok(Ok(head)) => Ok(head?),
             _ => Err(stays(id, pending)),
         }

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use tracing::debug;
 
 use super::Collection::{Listeners, Monitors, Policies, Pools};
 use super::wire::{Children, Link, Listener, Monitor, Policy, Pool};
@@ -46,12 +45,8 @@ impl Cloud {
         if !self.has_cheap_lists().await? {
             return Ok(None);
         }
-        // The fault may lie with someone else's load balancer.
-        let list = async {
-            let project = self.list_project().await.map(Arc::new);
-            (project.inspect_err(|error| debug!(%error, "cannot list the whole project"))).ok()
-        };
-        Ok(self.shared.trees.share(self.priority, list).await.flatten())
+        let list = async || self.list_project().await;
+        Ok(self.shared.trees.share(self.priority, list).await)
     }
 
     pub(super) async fn all_monitors(&self) -> Result<Vec<Monitor>, Error> {

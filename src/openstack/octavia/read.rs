@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::sync::Arc;
+
 use std::time::Duration;
 
 use itertools::Itertools;
@@ -51,11 +51,11 @@ impl Cloud {
     /// `None` if it is deleted, or not in our project. Those asked for together cost one call,
     /// except on Pike.
     pub async fn load_balancer(&self, id: &Id) -> Result<Option<Head>, Error> {
-        let list = async { self.load_balancers().await.map(Arc::from) };
+        let list = async || self.load_balancers().await;
         if self.has_cheap_lists().await?
             && let Some(all) = self.shared.heads.share(self.priority, list).await
         {
-            return Ok(all?.iter().find(|head| head.id == *id).cloned());
+            return Ok(all.iter().find(|head| head.id == *id).cloned());
         }
         let found = self.find::<wire::LoadBalancer>(LoadBalancers, id).await?;
         let session = self.session().await?;

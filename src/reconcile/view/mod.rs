@@ -45,6 +45,8 @@ pub(super) struct View {
 enum Children {
     /// To be read, not before this time if that can wait.
     Unknown(Option<Instant>),
+    /// Believed to be right, but to be read after this time. An edit does not wait for that.
+    Due(Instant),
     /// Someone else's write may hide behind our own, or in the same second as the last.
     Presumed,
     /// They are as we read them for as long as `updated_at` stands.

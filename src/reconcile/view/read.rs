@@ -30,10 +30,14 @@ impl View {
             self.accept(choice, Instant::now());
             (self.head, self.touched) = (Age::Fresh, Some(Instant::now()));
         }
-        if let (Children::Unknown(settled), Some(head)) = (self.children, self.observed.head()) {
+        let unread = match self.children {
+            Children::Unknown(settled) => Some(settled.filter(|_| patient)),
+            Children::Due(settled) if patient => Some(Some(settled)),
+            Children::Due(_) | Children::Presumed | Children::Verified => None,
+        };
+        if let (Some(settled), Some(head)) = (unread, self.observed.head()) {
             // Nothing is decided by the children of a load balancer that is to go, or is going.
             if !subject.is_removal() && head.status != Status::Deleting {
-                let settled = settled.filter(|_| patient);
                 if let Some(settled) = settled {
                     sleep_until(settled).await;
                 }
@@ -76,8 +80,13 @@ impl View {
             }
             _ => self.head = Age::Unknown,
         }
-        if self.children == Children::Presumed || survey.turn.as_ref() == Some(subject.key) {
-            self.children = Children::Unknown(Some(survey.ended + CLOCK_GRAIN));
+        let is_due = match self.children {
+            Children::Presumed => true,
+            Children::Verified => survey.turn.as_ref() == Some(subject.key),
+            Children::Unknown(_) | Children::Due(_) => false,
+        };
+        if is_due {
+            self.children = Children::Due(survey.ended + CLOCK_GRAIN);
         }
         if let Some(all) = &survey.floating_ips {
             self.take_addresses(all, subject);

@@ -193,7 +193,7 @@ impl Worker<'_> {
         }
         self.tolerate(
             firewall
-                .apply(identity, cloud)
+                .apply(&self.key, identity, cloud)
                 .await
                 .map_err(Error::Firewall),
         )

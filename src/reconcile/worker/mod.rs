@@ -124,6 +124,8 @@ impl<'a> Worker<'a> {
                 if self.story.follow(Some(&wish), &new) {
                     self.edited_at.get_or_insert_with(Instant::now);
                     self.executor.view.age_addresses();
+                    // Health is read in the background, so it waits for the next resync.
+                    self.survey = None;
                     self.show(true);
                 }
                 self.stragglers.follow(Some(&wish), &new);
