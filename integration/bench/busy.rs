@@ -11,6 +11,20 @@ use crate::harness::{Call, lab};
 /// By id, the times that each load balancer was pending, in seconds since 1970.
 pub struct Spells(HashMap<String, Vec<Range<f64>>>);
 
+/// The cloud's own time for a load balancer, in seconds.
+#[derive(Clone, Copy, Default)]
+pub struct Floor {
+    pub busy: f64,
+    /// Before that, while Octavia's API worked through the writes to other load balancers.
+    pub queued: f64,
+}
+
+impl Floor {
+    pub fn total(self) -> f64 {
+        self.busy + self.queued
+    }
+}
+
 pub async fn record() {
     let note = "INSERT INTO bench_statuses \
                 SELECT NEW.id, NEW.provisioning_status, UNIX_TIMESTAMP(SYSDATE(6)) FROM DUAL";
@@ -52,14 +66,19 @@ impl Spells {
         (self.0.iter()).flat_map(|(id, spells)| spells.iter().map(move |spell| (id, spell)))
     }
 
-    /// How long its first `needed` writes kept the busiest load balancer waiting on Octavia.
-    pub fn floor(&self, needed: usize, writes: &[Call]) -> f64 {
-        let busy = |spells: &Vec<Range<f64>>| {
-            let queued = spells.first().map_or(0.0, |it| admitting(writes, it.start));
-            let needed = spells.iter().take(needed);
-            queued + needed.map(|spell| spell.end - spell.start).sum::<f64>()
+    /// Of the load balancer that Octavia kept waiting longest for its first `needed` writes.
+    pub fn floor(&self, needed: usize, writes: &[Call]) -> Floor {
+        let floor = |spells: &Vec<Range<f64>>| Floor {
+            busy: spells.iter().take(needed).map(|it| it.end - it.start).sum(),
+            queued: match spells.first() {
+                Some(first) if self.0.len() > 1 => answering(writes, first.start),
+                _ => 0.0,
+            },
         };
-        self.0.values().map(busy).fold(0.0, f64::max)
+        let floors = self.0.values().map(floor);
+        floors
+            .max_by(|a, b| a.total().total_cmp(&b.total()))
+            .unwrap_or_default()
     }
 
     /// The most polls, for whichever load balancer, in one spell, with the one that finds it over.
@@ -83,11 +102,10 @@ impl Spells {
     }
 }
 
-/// For how long before `end` Octavia was answering creates, which it admits one at a time.
-fn admitting(writes: &[Call], end: f64) -> f64 {
-    let creates = (writes.iter()).filter(|call| call.summary() == "POST loadbalancers");
+/// For how long before `end` Octavia was working on an answer to some of these.
+fn answering(writes: &[Call], end: f64) -> f64 {
     let (mut total, mut covered) = (0.0, 0.0_f64);
-    for call in creates.sorted_by(|a, b| a.time.total_cmp(&b.time)) {
+    for call in writes.iter().sorted_by(|a, b| a.time.total_cmp(&b.time)) {
         let answered = call.answered().min(end);
         total += (answered - call.time.max(covered)).max(0.0);
         covered = covered.max(answered);

@@ -24,9 +24,19 @@ use report::Report;
 #[derive(Parser)]
 #[command(name = "bench")]
 struct Options {
-    /// Divides the cloud's delays by eight. Times and polls are then not judged
-    #[arg(long)]
+    /// Multiplies the cloud's delays. Only writes are then judged
+    #[arg(
+        long,
+        default_value_t = 1.0,
+        default_value_if("quick", "true", "0.125")
+    )]
+    scale: f64,
+    /// Short for `--scale 0.125`
+    #[arg(long, conflicts_with = "scale")]
     quick: bool,
+    /// Has the controller manage a security group
+    #[arg(long)]
+    security_groups: bool,
     /// Prints each call and each busy spell of a workload, to show where its time goes
     #[arg(long)]
     trace: bool,
@@ -101,7 +111,7 @@ async fn main() -> ExitCode {
         chosen => chosen,
     };
     busy::record().await;
-    let report = &mut Report::new(options.quick);
+    let report = &mut Report::new(options.scale != 1.0);
     for case in cases {
         match case {
             Case::One => workloads::one(options, report).await,

@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use comfy_table::{Table, presets};
 
+use crate::busy::Floor;
 use crate::process::load_average;
 
 /// How far a time may be above the run's floor.
 const MARGIN: f64 = 0.10;
-const TIMED: [&str; 11] = [
-    "Workload", "Time", "Floor", "Above", "Writes", "Reads", "Polls", "CPU", "Peak", "Load",
-    "Target",
+const TIMED: [&str; 12] = [
+    "Workload", "Time", "Floor", "Queued", "Above", "Writes", "Reads", "Polls", "CPU", "Peak",
+    "Load", "Target",
 ];
 const OTHER: [&str; 4] = ["Figure", "Value", "Load", "Target"];
 
@@ -19,9 +20,11 @@ const OTHER: [&str; 4] = ["Figure", "Value", "Load", "Target"];
 pub struct Timing {
     /// `None` if the answer never came.
     pub seconds: Option<f64>,
-    pub floor: f64,
+    pub floor: Floor,
     /// To Octavia.
     pub writes: usize,
+    /// After the answer, until the controller is at rest.
+    pub later_writes: usize,
     /// From Octavia, Neutron and Barbican, polls included.
     pub reads: usize,
     /// The most that one write saw.
@@ -30,86 +33,114 @@ pub struct Timing {
     pub peak_mib: f64,
 }
 
-/// The most that a workload may take.
+/// What a workload may take, besides that it stays near its floor.
 #[derive(Clone, Copy)]
 pub struct Target {
-    seconds: u32,
+    seconds: Option<u32>,
     writes: usize,
+    later_writes: usize,
     polls: usize,
 }
 
 impl Target {
-    pub fn create(seconds: u32, writes: usize) -> Option<Self> {
-        Some(Self {
-            seconds,
+    /// For a shape that is too large for the lab to set its pace by the delays.
+    pub const WIDE: Self = Self {
+        seconds: None,
+        writes: usize::MAX,
+        later_writes: usize::MAX,
+        polls: usize::MAX,
+    };
+
+    pub fn create(seconds: u32, writes: usize) -> Self {
+        Self {
+            seconds: Some(seconds),
             writes,
+            later_writes: 0,
             polls: 59,
-        })
+        }
     }
 
-    pub fn change(seconds: u32, writes: usize) -> Option<Self> {
-        Some(Self {
-            seconds,
-            writes,
+    pub fn change(seconds: u32, writes: usize) -> Self {
+        Self {
             polls: 9,
-        })
+            ..Self::create(seconds, writes)
+        }
     }
 
-    /// The parts of it that `timing` misses.
-    fn misses(self, timing: &Timing, quick: bool) -> Vec<&'static str> {
+    /// It may add a monitor, or rename a pool, once it answers.
+    pub fn and_tidying(self) -> Self {
+        Self {
+            later_writes: 1,
+            ..self
+        }
+    }
+
+    fn misses(self, timing: &Timing, scaled: bool) -> Vec<&'static str> {
         let Some(seconds) = timing.seconds else {
             return vec!["answer"];
         };
-        let near_floor = seconds < timing.floor * (1.0 + MARGIN);
-        // On a busy machine, the run's own floor decides.
-        let in_time = near_floor || seconds <= f64::from(self.seconds);
         let parts = [
-            ("time", quick || in_time),
-            ("floor", quick || near_floor),
-            ("writes", timing.writes <= self.writes),
-            ("polls", quick || timing.polls <= self.polls),
+            (
+                "floor",
+                scaled || seconds < timing.floor.total() * (1.0 + MARGIN),
+            ),
+            (
+                "writes",
+                timing.writes <= self.writes && timing.later_writes <= self.later_writes,
+            ),
+            ("polls", scaled || timing.polls <= self.polls),
         ];
         let missed = parts.into_iter().filter(|(_, met)| !met);
         missed.map(|(part, _)| part).collect()
     }
+
+    /// On a busy machine the floor decides, so the time is told and fails nothing.
+    fn time_in_words(self, timing: &Timing) -> String {
+        match self.seconds.zip(timing.seconds) {
+            Some((most, taken)) if taken <= f64::from(most) => format!("within {most} s"),
+            Some((most, _)) => format!("OVER {most} s"),
+            None => "the floor".into(),
+        }
+    }
 }
 
 pub struct Report {
-    quick: bool,
+    scaled: bool,
     timed: Vec<Vec<String>>,
     other: Vec<Vec<String>>,
     missed: bool,
 }
 
 impl Report {
-    pub fn new(quick: bool) -> Self {
+    pub fn new(scaled: bool) -> Self {
         Self {
-            quick,
+            scaled,
             timed: Vec::new(),
             other: Vec::new(),
             missed: false,
         }
     }
 
-    pub fn timing(&mut self, name: &str, timing: &Timing, target: Option<Target>) {
+    pub fn timing(&mut self, name: &str, timing: &Timing, target: Target) {
         let Timing { seconds, floor, .. } = *timing;
-        let verdict = target.map(|target| {
-            let words = format!("{} s, {}", target.seconds, target.writes);
-            self.judge(&words, &target.misses(timing, self.quick))
-        });
-        let above = seconds.map(|seconds| (seconds / floor - 1.0) * 100.0);
+        let verdict = self.judge(
+            &target.time_in_words(timing),
+            &target.misses(timing, self.scaled),
+        );
+        let above = seconds.map(|seconds| (seconds / floor.total() - 1.0) * 100.0);
         let row = vec![
             name.to_owned(),
             seconds.map_or("never".into(), |seconds| format!("{seconds:.1} s")),
-            format!("{floor:.1} s"),
+            format!("{:.1} s", floor.busy),
+            format!("{:.1} s", floor.queued),
             above.map_or(String::new(), |above| format!("{above:.1}%")),
-            timing.writes.to_string(),
+            format!("{} + {}", timing.writes, timing.later_writes),
             timing.reads.to_string(),
             timing.polls.to_string(),
             format!("{} ms", timing.cpu.as_millis()),
             format!("{:.1} MiB", timing.peak_mib),
             format!("{:.1}", load_average()),
-            verdict.unwrap_or_default(),
+            verdict,
         ];
         add(&mut self.timed, row);
     }

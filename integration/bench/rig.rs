@@ -21,7 +21,7 @@ const CLASS: &str = "openstack";
 const LAB_NODES: usize = 3;
 const CREATE_DELAY: f64 = 56.0;
 const CHANGE_DELAY: f64 = 4.0;
-const QUICK_DIVISOR: f64 = 8.0;
+
 /// The grain of the times.
 const PROBE_INTERVAL: Duration = Duration::from_millis(50);
 /// A controller that makes no call for this long, with nothing pending, is at rest.
@@ -53,7 +53,10 @@ impl<'a> Rig<'a> {
         let scenario = Scenario::exclusive().await;
         scenario.set_delays(0.0, 0.0);
         // The product's defaults, but for leader election, which would make a restart wait.
-        let mut config = scenario.config().unset("ingress");
+        let mut config = scenario
+            .config()
+            .unset("ingress")
+            .set("octavia.manage-security-groups", options.security_groups);
         if let [program, args @ ..] = options.command.as_slice() {
             config = (args.iter()).fold(config.program(program), |config, arg| config.arg(arg));
         }
@@ -76,21 +79,14 @@ impl<'a> Rig<'a> {
     }
 
     pub fn set_real_delays(&self) {
-        let divisor = if self.options.quick {
-            QUICK_DIVISOR
-        } else {
-            1.0
-        };
-        self.set_delays(CREATE_DELAY / divisor, CHANGE_DELAY / divisor);
+        let scale = self.options.scale;
+        self.set_delays(CREATE_DELAY * scale, CHANGE_DELAY * scale);
     }
 
-    /// Ends the preparation. The restart makes the controller forget how quick the cloud has been.
+    /// Ends the preparation.
     pub async fn slow_down(&self) {
         self.rest().await;
         self.set_real_delays();
-        self.controller.restart();
-        self.started().await;
-        self.rest().await;
     }
 
     pub async fn rest(&self) {
@@ -116,30 +112,34 @@ impl<'a> Rig<'a> {
         Process(self.controller.pid())
     }
 
-    /// Times `work`, for which no load balancer needs more than `needed` writes.
+    /// Times `work`, for which no load balancer needs more than `needed` writes, and comes to rest.
     pub async fn time(&self, needed: usize, work: impl Future<Output = ()>) -> Timing {
         let (calls, process) = (self.cloud_calls(), self.process());
         let (cpu, start) = (process.cpu(), now());
         let served = timeout(Duration::from_secs(self.options.give_up), work).await;
         let window = start..now();
         let (cpu, peak_mib) = (process.cpu().saturating_sub(cpu), process.peak_mib());
+        if served.is_ok() {
+            self.rest().await;
+        }
 
-        let mut calls = calls();
+        let (mut calls, spells) = (calls(), Spells::within(&window).await);
+        let is_octavia_write = |call: &&Call| call.is_write() && call.path.contains("/lbaas/");
+        // Tidying starts within milliseconds of the answer, which is less than a probe can tell.
+        let (writes, later): (Vec<_>, Vec<_>) = (calls.iter().filter(is_octavia_write).cloned())
+            .partition(|call| call.time < self.last_miss.get());
         calls.retain(|call| window.contains(&call.time));
-        let spells = Spells::within(&window).await;
         if self.options.trace {
             trace::print(window.start, &calls, &spells);
         }
-        let (writes, reads): (Vec<_>, Vec<_>) = calls.into_iter().partition(Call::is_write);
-        // Tidying starts within milliseconds of the answer, which is less than a probe can tell.
-        let preceded_the_answer =
-            |call: &&Call| call.path.contains("/lbaas/") && call.time < self.last_miss.get();
+        calls.retain(|call| !call.is_write());
         Timing {
             seconds: served.ok().map(|()| window.end - window.start),
             floor: spells.floor(needed, &writes),
-            writes: writes.iter().filter(preceded_the_answer).count(),
-            reads: reads.len(),
-            polls: spells.most_polls(&reads),
+            writes: writes.len(),
+            later_writes: later.len(),
+            reads: calls.len(),
+            polls: spells.most_polls(&calls),
             cpu,
             peak_mib,
         }

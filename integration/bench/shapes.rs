@@ -1,5 +1,4 @@
-//! Large shapes, each also at a tenth of its size. They have no targets, because the lab's Octavia
-//! is short of processor time for them.
+//! Large shapes, each also at a tenth of its size.
 
 use std::time::Instant;
 
@@ -7,7 +6,7 @@ use itertools::Itertools;
 
 use crate::Options;
 use crate::harness::*;
-use crate::report::{Report, Timing};
+use crate::report::{Report, Target, Timing};
 use crate::rig::{App, Rig, names};
 use crate::workloads::{hosts, serve_hosts};
 
@@ -21,18 +20,16 @@ pub async fn fleet(options: &Options, report: &mut Report) {
         let fleet = format!("{size} load balancers");
         let name = |what: &str| format!("{fleet}: {what}");
         let timing = rig.time(1, rig.deploy(&apps[built..size])).await;
-        report.timing(&name(&format!("create {}", size - built)), &timing, None);
-        rig.rest().await;
+        report.timing(
+            &name(&format!("create {}", size - built)),
+            &timing,
+            Target::WIDE,
+        );
         commands(&rig, &fleet, report).await;
 
         let edited = format!("app-{}", size - 1);
-        report.timing(&name("an edit"), &swap(&rig, &edited, "before").await, None);
-        rig.rest().await;
-
-        let requests = rig.requests(&apps[..size]).await;
-        let timing = rig.time(1, rig.join(round..round + 1, &requests)).await;
-        report.timing(&name("a new node"), &timing, None);
-        rig.rest().await;
+        let timing = swap(&rig, &edited, "before").await;
+        report.timing(&name("an edit"), &timing, Target::WIDE);
         report.size(&name("peak memory"), rig.process().peak_mib(), None);
 
         rig.controller.kill();
@@ -44,21 +41,18 @@ pub async fn fleet(options: &Options, report: &mut Report) {
             .start();
         rig.started().await;
         let timing = swap(&rig, &edited, "after").await;
-        report.timing(&name("an edit just after a restart"), &timing, None);
-        rig.rest().await;
+        report.timing(&name("an edit just after a restart"), &timing, Target::WIDE);
         let cost = format!("{} calls, {} s", calls().len(), began.elapsed().as_secs());
         report.figure(&name("restart and that edit, to rest"), cost);
         report.figure(&name("a resync"), resync(&rig).await);
-        report.size(
-            &name("peak memory of a restart"),
-            rig.process().peak_mib(),
-            None,
-        );
 
         rig.controller.kill();
         rig.controller = rig.config.start();
         rig.started().await;
         rig.rest().await;
+        let requests = rig.requests(&apps[..size]).await;
+        let timing = rig.time(1, rig.join(round..round + 1, &requests)).await;
+        report.timing(&name("a new node"), &timing, Target::WIDE);
     }
 }
 
@@ -102,16 +96,19 @@ pub async fn routes(options: &Options, report: &mut Report) {
             .await;
         let backends: Vec<_> = services.iter().cycle().take(size).cloned().collect();
         let timing = rig.time(1, serve_hosts(&rig, &backends, size - 1)).await;
-        report.timing(&format!("{size} routes: create"), &timing, None);
+        report.timing(&format!("{size} routes: create"), &timing, Target::WIDE);
 
-        rig.rest().await;
         let ingress = hosts(&rig, &backends).path("app-0.test", PathType::Exact, "/first", "app-1");
         let insertion = async {
             rig.kubectl_apply([ingress.manifest()]).await;
             rig.answers(&ingress, "app-0.test", "/first", "app-1").await;
         };
         let timing = rig.time(4, insertion).await;
-        report.timing(&format!("{size} routes: one more in front"), &timing, None);
+        report.timing(
+            &format!("{size} routes: one more in front"),
+            &timing,
+            Target::WIDE,
+        );
     }
 }
 
@@ -124,6 +121,6 @@ pub async fn members(options: &Options, report: &mut Report) {
         // How many writes it needs depends on the body limit, so all count toward the floor.
         let timing = rig.time(usize::MAX, serve_hosts(&rig, &names(10), 0)).await;
         let name = format!("Ten Services on {size} more nodes: create");
-        report.timing(&name, &timing, None);
+        report.timing(&name, &timing, Target::WIDE);
     }
 }

@@ -41,7 +41,6 @@ pub async fn one(options: &Options, report: &mut Report) {
         Target::create(63, 1),
     );
 
-    rig.rest().await;
     report.size("Binary", rig.process().binary_mib(), Some(15.0));
     report.size(
         "Peak memory, one Ingress",
@@ -61,19 +60,21 @@ pub async fn ten_hosts(options: &Options, report: &mut Report) {
         Target::create(70, 1),
     );
 
-    rig.rest().await;
     services.push("added".into());
     let timing = rig.time(4, serve_hosts(&rig, &services, 10)).await;
     report.timing(
         "Add a host with a new Service",
         &timing,
-        Target::change(24, 4),
+        Target::change(24, 4).and_tidying(),
     );
 
-    rig.rest().await;
     services[10] = "swapped".into();
     let timing = rig.time(1, serve_hosts(&rig, &services, 10)).await;
-    report.timing("Swap one to a new Service", &timing, Target::change(9, 1));
+    report.timing(
+        "Swap one to a new Service",
+        &timing,
+        Target::change(9, 1).and_tidying(),
+    );
 }
 
 pub async fn services_last(options: &Options, report: &mut Report) {
@@ -109,7 +110,11 @@ pub async fn group(options: &Options, report: &mut Report) {
     rig.deploy(&member("first")).await;
     rig.slow_down().await;
     let timing = rig.time(4, rig.deploy(&member("second"))).await;
-    report.timing("One more application", &timing, Target::change(20, 4));
+    report.timing(
+        "One more application",
+        &timing,
+        Target::change(20, 4).and_tidying(),
+    );
 }
 
 pub async fn node(options: &Options, report: &mut Report) {
@@ -174,10 +179,9 @@ pub async fn bursts(options: &Options, report: &mut Report) {
     report.timing(
         "Twenty edits in two seconds",
         &timing,
-        Target::change(11, 2),
+        Target::change(11, 2).and_tidying(),
     );
 
-    rig.rest().await;
     let request = rig.address(&ingress).await.http(&host, "/");
     let timing = rig.time(1, rig.join(0..10, &[request])).await;
     report.timing(

@@ -116,10 +116,8 @@ async fn polls_are_shared_bursts_are_merged_and_noise_is_ignored() {
     let octavia = s.calls(Server::Octavia);
     join_all(APPS.map(async |name| s.apply(&app(&s, name, "next")).await)).await;
     let polls = eventually("four seconds of polls", async || {
-        let mut looks = octavia.reads();
-        looks.retain(|call| call.is_on("loadbalancers"));
-        // Each is read once before it is known to be busy.
-        let polls = looks.get(APPS.len()..)?;
+        let mut polls = octavia.reads();
+        polls.retain(|call| call.is_on("loadbalancers"));
         let end = polls.first()?.time + 4.0;
         polls.iter().position(|call| call.time > end)
     })
