@@ -3,6 +3,8 @@
 //! They are put right from the highest precedence down. Once a route is done, all that outranks it
 //! is done too, so whatever request it takes is its own for good.
 
+use std::cell::LazyCell;
+
 use itertools::Itertools;
 
 use super::align::{Alignment, Place};
@@ -41,18 +43,25 @@ impl<'a> Policies<'_, 'a> {
                 Place::Live(index) | Place::Draft(index) => policies.get(*index),
                 Place::Missing => None,
             };
-            let says = || words::route(self.port, route, pools);
-            self.build(route, config, existing, order.place(*place), says, script);
+            let says = LazyCell::new(|| words::route(self.port, route, pools));
+            self.build(
+                route,
+                config,
+                existing,
+                order.place(*place),
+                || says.as_str(),
+                script,
+            );
         }
     }
 
-    fn build(
+    fn build<'s>(
         &self,
         route: &Route,
         config: PolicyConfig,
         existing: Option<&Policy>,
         index: Option<usize>,
-        says: impl Fn() -> String,
+        says: impl Fn() -> &'s str,
         script: &mut Script,
     ) {
         let present = existing.map_or(&[][..], |policy| &policy.rules);

@@ -33,6 +33,8 @@ static CERTIFICATES: LazyLock<[[Arc<Certificate>; 2]; 2]> = LazyLock::new(|| {
 #[derive(Clone, Debug)]
 pub struct World {
     pub ingress: Ingress,
+    /// The other members, if `owner` is a group.
+    pub neighbours: Vec<Arc<Ingress>>,
     pub resources: Resources,
     pub observed: Observed,
     pub capabilities: Capabilities,
@@ -88,6 +90,7 @@ impl World {
                 services: (0..services).map(service).collect(),
                 ..Resources::default()
             },
+            neighbours: Vec::new(),
             observed: Observed::default(),
             capabilities: Capabilities::of(Version(30)),
             published: BTreeSet::new(),
@@ -144,13 +147,17 @@ impl World {
             .retain(|_, value| !value.is_empty());
     }
 
-    fn participants(&self) -> [Participant; 1] {
-        [Participant {
-            ingress: self.ingress.clone().into(),
+    fn participants(&self) -> Vec<Participant> {
+        let participant = |ingress| Participant {
+            ingress,
             class: None,
             leaving: false,
             joined: None,
-        }]
+        };
+        let all = [self.ingress.clone().into()]
+            .into_iter()
+            .chain(self.neighbours.iter().cloned());
+        all.map(participant).collect()
     }
 
     pub fn desired(&self) -> Desired {
