@@ -26,8 +26,8 @@ impl Report {
                     .await
                     .map_or(1, |down| down.len()),
                 Some(PoolHealth::Degraded) => (before.get(&pool.id).copied())
-                    .filter(|down| *down < pool.members.len())
-                    .unwrap_or(1),
+                    .unwrap_or(1)
+                    .min(pool.members.len().saturating_sub(1)),
                 Some(PoolHealth::Up) | None => continue,
             };
             self.0.insert(pool.id.clone(), down);

@@ -81,7 +81,7 @@ impl Survey {
             heads,
             floating_ips: noted(floating_ips),
             secrets,
-            recounts: recounts(health.iter().flatten(), round),
+            recounts: Vec::new(),
             health,
         }
     }
@@ -118,11 +118,13 @@ impl Survey {
 
 pub(super) async fn run(reconciler: &Reconciler, publisher: watch::Sender<Option<Rc<Survey>>>) {
     let (identity, cloud) = (&reconciler.identity, reconciler.cloud.background());
-    let (mut round, mut roster) = (0, Vec::new());
+    let (mut round, mut listings, mut roster) = (0, 0, Vec::new());
     loop {
         let mut survey = Survey::of_round(identity, &cloud, round).await;
         if let Some(heads) = &survey.heads {
             roster = heads.keys().cloned().collect();
+            survey.recounts = recounts(survey.health.iter().flatten(), listings);
+            listings += 1;
         }
         survey.turn = whose_turn(&roster, round).cloned();
         // The first round finds the garbage, so it is repeated until it has worked.
@@ -134,6 +136,8 @@ pub(super) async fn run(reconciler: &Reconciler, publisher: watch::Sender<Option
             .await
         {
             warn!(%error, "cannot check the security group");
+            // Woken, the workers try again and tell their Ingresses.
+            publisher.send_modify(|_| {});
         }
         sleep(reconciler.resync_interval).await;
     }

@@ -80,14 +80,16 @@ impl View {
             }
             _ => self.head = Age::Unknown,
         }
-        let is_due = match self.children {
-            Children::Presumed => true,
-            Children::Verified => survey.turn.as_ref() == Some(subject.key),
-            Children::Unknown(_) | Children::Due(_) => false,
+        let settled = survey.ended + CLOCK_GRAIN;
+        self.children = match self.children {
+            Children::Presumed => Children::Due(settled),
+            Children::Verified if survey.turn.as_ref() == Some(subject.key) => {
+                Children::Due(settled)
+            }
+            // An edit that keeps failing must not put the read off for good.
+            Children::Due(at) if at < settled => Children::Unknown(Some(settled)),
+            children => children,
         };
-        if is_due {
-            self.children = Children::Due(survey.ended + CLOCK_GRAIN);
-        }
         if let Some(all) = &survey.floating_ips {
             self.take_addresses(all, subject);
             self.addresses = Age::Remembered;
