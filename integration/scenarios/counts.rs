@@ -160,6 +160,7 @@ async fn polls_are_shared_bursts_are_merged_and_noise_is_ignored() {
     let beat =
         json!({"type": "Ready", "status": "True", "lastHeartbeatTime": "2030-01-01T00:00:00Z"});
     s.patch_status(&first, json!({"conditions": [beat]})).await;
+    s.node("not-ready-yet").unready().create().await;
     s.services(&["unrelated"]).await;
     let certificate = Authority::generate().issue(&["unrelated.test"]);
     s.apply(&s.secret("unrelated", &certificate)).await;

@@ -97,6 +97,8 @@ pub fn wishes(
         .filter(|(_, service)| service.twin_for.is_some())
         .collect();
 
+    let candidates = translate::candidates(&all.nodes);
+
     let wish = |(key, assignment): (Key, Assignment)| {
         let participants = assignment.participants();
         let (mut services, interest) =
@@ -109,7 +111,11 @@ pub fn wishes(
         );
         let resources = Resources {
             services: pick(&all.services, &services),
-            nodes: Arc::clone(&all.nodes),
+            // Pods may run on any node.
+            nodes: Arc::clone(match interest.endpoints.is_empty() {
+                true => &candidates,
+                false => &all.nodes,
+            }),
             secrets: pick(&all.secrets, &interest.secrets),
             endpoints: pick(&all.endpoints, &interest.endpoints),
         };

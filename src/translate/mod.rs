@@ -41,7 +41,7 @@ use self::limits::Room;
 pub use self::limits::{MAX_CERTIFICATES, MAX_HOSTS, MAX_MEMBERS, MAX_ROUTES};
 use self::live::Live;
 use self::members::Way;
-pub use self::nodes::objection;
+pub use self::nodes::{candidates, objection};
 use self::plain::PlainPort;
 use self::problem::Problems;
 pub use self::problem::{Problem, Reason};
@@ -78,7 +78,7 @@ pub struct Input<'a> {
     pub owner: &'a Owner,
     /// In any order.
     pub participants: &'a [Participant],
-    /// At least what [`references`] names, and all nodes.
+    /// At least what [`references`] names, and all nodes or, without endpoints, the [`candidates`].
     pub resources: &'a Resources,
     pub settings: &'a Settings,
     pub observed: &'a Observed,

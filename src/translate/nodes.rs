@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use itertools::Itertools;
 
@@ -67,6 +68,16 @@ impl Outage {
             message: format!("No node can be a member, so the present members stay: {why}"),
             members,
         }
+    }
+}
+
+/// The nodes that bear on a load balancer that follows no endpoints: the eligible ones. If none
+/// is, then all, to say why.
+pub fn candidates(all: &Arc<Vec<Node>>) -> Arc<Vec<Node>> {
+    let eligible = all.iter().filter(|node| objection(node).is_none());
+    match eligible.clone().count() {
+        count if count == 0 || count == all.len() => Arc::clone(all),
+        _ => Arc::new(eligible.cloned().collect()),
     }
 }
 
