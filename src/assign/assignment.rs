@@ -78,6 +78,13 @@ impl Assignment {
             .collect()
     }
 
+    /// Whether all its Ingresses show this address, and none waits to be let go of.
+    pub fn is_settled_at(&self, address: IpAddr) -> bool {
+        let address = [address.to_string()];
+        let shows_it = |claim: &Claim| claim.ingress().addresses == address;
+        self.departed.is_empty() && self.staying().all(shows_it)
+    }
+
     /// Whether clients may depend on the load balancer that is there.
     pub fn has_served(&self, observed: &Observed) -> bool {
         let Some(lb) = &observed.load_balancer else {

@@ -194,6 +194,26 @@ fn nothing_else_takes_the_load_balancer_away() {
 }
 
 #[test]
+fn a_group_is_settled_while_nobody_waits_for_an_address_or_to_be_let_go_of() {
+    let is_settled_at = |world: &World, address: &str| {
+        let assignments = assign(&world.identity, &world.snapshot, world.now);
+        (assignments.values()).all(|it| it.is_settled_at(address.parse().unwrap()))
+    };
+    let mut world = World::new();
+    world.join("web", "shared");
+    world.serve_all();
+    assert!(is_settled_at(&world, "192.0.2.1"));
+    assert!(!is_settled_at(&world, "192.0.2.2"));
+
+    world.join("new", "shared");
+    assert!(!is_settled_at(&world, "192.0.2.1"));
+    world.serve_all();
+    assert!(is_settled_at(&world, "192.0.2.1"));
+    world.ingress("new").deleting = true;
+    assert!(!is_settled_at(&world, "192.0.2.1"));
+}
+
+#[test]
 fn naming_the_new_class_thaws_an_ingress() {
     let mut world = serving_web();
     world.identity = Identity::new("prod", "id", "renamed");

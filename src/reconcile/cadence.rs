@@ -73,6 +73,12 @@ impl Cadence {
         self.next(elapsed).max(elapsed + least)
     }
 
+    /// As [`Self::next`], for a write whose end no request waits for.
+    pub fn next_at_leisure(&self, elapsed: Duration) -> Duration {
+        let least = (elapsed / 3).clamp(SHORTEST_PAUSE * 2, LONGEST_PAUSE);
+        self.next_among_others(elapsed).max(elapsed + least)
+    }
+
     /// Notes a write that was last seen pending at `pending`, or never, and seen done at `done`.
     pub fn learn(&mut self, pending: Duration, done: Duration) {
         if done >= STUCK {
@@ -84,6 +90,13 @@ impl Cadence {
         }
         self.recent.push_front(pending.max(guess));
         self.recent.truncate(MEMORY);
+    }
+
+    /// As [`Self::learn`]. Polls at leisure are too far apart to show more than a quick cloud.
+    pub fn learn_at_leisure(&mut self, pending: Duration, done: Duration) {
+        if done < self.presumed {
+            self.learn(pending, done);
+        }
     }
 
     /// The times at which a write may well end. One that outlasts all recent ones may be typical.
@@ -156,6 +169,22 @@ mod tests {
     }
 
     #[test]
+    fn at_leisure_a_write_of_ten_seconds_takes_under_ten_polls_whatever_went_before() {
+        for before in [0.1, 0.4, 1.0, 4.4, 6.0, 30.0] {
+            let mut cadence = Cadence::for_changes();
+            for _ in 0..MEMORY {
+                follow(&mut cadence, before);
+            }
+            let next = |elapsed: &Duration| Some(cadence.next_at_leisure(*elapsed));
+            let ninth = std::iter::successors(Some(Duration::ZERO), next).nth(9);
+            assert!(
+                ninth >= Some(Duration::from_secs(10)),
+                "after {before} s: {ninth:?}"
+            );
+        }
+    }
+
+    #[test]
     fn writes_of_any_steady_length_are_soon_noticed_within_a_tenth() {
         for seconds in [2.0, 2.9, 3.5, 7.0, 12.0, 30.0] {
             let mut cadence = Cadence::for_changes();
@@ -206,8 +235,21 @@ mod tests {
     }
 
     #[test]
+    fn only_a_quick_write_at_leisure_brings_the_next_polls_forward() {
+        let first_polls = |pending, done| {
+            let mut cadence = Cadence::for_changes();
+            cadence.learn_at_leisure(Duration::from_millis(pending), Duration::from_millis(done));
+            [0, 2400].map(|elapsed| cadence.next(Duration::from_millis(elapsed)).as_millis())
+        };
+        assert_eq!(first_polls(4200, 5600), [800, 4200]);
+        assert_eq!(first_polls(0, 800)[0], 288);
+    }
+
+    #[test]
     fn a_stuck_load_balancer_is_polled_twice_a_minute() {
         let day = Duration::from_secs(86_400);
-        assert_eq!(Cadence::for_changes().next(day), day + LONGEST_PAUSE);
+        let cadence = Cadence::for_changes();
+        assert_eq!(cadence.next(day), day + LONGEST_PAUSE);
+        assert_eq!(cadence.next_at_leisure(day), day + LONGEST_PAUSE);
     }
 }

@@ -8,7 +8,7 @@ use tracing::info;
 
 use super::decide::Refusals;
 use super::error::Backoff;
-use super::poller::Settled;
+use super::poller::{Haste, Settled};
 use super::view::View;
 use super::{Error, Reconciler};
 use crate::assign::Assignment;
@@ -39,6 +39,7 @@ pub(super) struct Executor<'a> {
 struct Wait {
     id: Id,
     status: Status,
+    haste: Haste,
     settled: oneshot::Receiver<Settled>,
 }
 
@@ -247,18 +248,19 @@ impl<'a> Executor<'a> {
     }
 
     /// Waits until the load balancer is no longer pending. May be cancelled and called again.
-    pub async fn settled(&mut self, id: &Id, status: Status) -> Option<Settled> {
+    pub async fn settled(&mut self, id: &Id, status: Status, haste: Haste) -> Option<Settled> {
         self.wait
-            .take_if(|wait| (&wait.id, wait.status) != (id, status));
+            .take_if(|wait| (&wait.id, wait.status, wait.haste) != (id, status, haste));
         let wait = self.wait.get_or_insert_with(|| {
             let accepted_at = self.unconfirmed.as_ref().map(|(_, at)| *at);
             let settled = self
                 .reconciler
                 .poller
-                .watch(id.clone(), status, accepted_at);
+                .watch(id.clone(), status, accepted_at, haste);
             Wait {
                 id: id.clone(),
                 status,
+                haste,
                 settled,
             }
         });

@@ -34,7 +34,7 @@ use tokio::sync::Semaphore;
 pub use decide::{Decision, Inspection};
 pub use error::Error;
 pub use foresight::firewall_removal;
-pub use poller::Poller;
+pub use poller::{Haste, Poller};
 pub use survey::Survey;
 pub use wish::{Wish, interest, wishes};
 

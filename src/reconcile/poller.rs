@@ -1,7 +1,6 @@
 //! The one poller, which serves all pending load balancers with as few reads as it can.
 
 use std::cell::RefCell;
-
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -22,6 +21,14 @@ const IDLE: Duration = Duration::from_secs(3600);
 /// The load balancer once it is no longer pending, or `None` once it is gone.
 pub type Settled = Result<Option<Head>, Error>;
 
+/// How soon the end of a write must be noticed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Haste {
+    Prompt,
+    /// Requests get the right answer as soon as it ends, whether or not we know.
+    Leisurely,
+}
+
 pub struct Poller {
     waiters: RefCell<Vec<Waiter>>,
     creates: RefCell<Cadence>,
@@ -32,6 +39,7 @@ pub struct Poller {
 struct Waiter {
     id: Id,
     status: Status,
+    haste: Haste,
     since: Instant,
     /// The write is ours, so `since` is when it began.
     timed: bool,
@@ -60,6 +68,7 @@ impl Poller {
         id: Id,
         status: Status,
         accepted_at: Option<Instant>,
+        haste: Haste,
     ) -> oneshot::Receiver<Settled> {
         let (reply, receiver) = oneshot::channel();
         let (since, last_pending) = (accepted_at.unwrap_or_else(Instant::now), Duration::ZERO);
@@ -67,6 +76,7 @@ impl Poller {
         self.waiters.borrow_mut().push(Waiter {
             id,
             status,
+            haste,
             since,
             timed: accepted_at.is_some(),
             last_pending,
@@ -137,16 +147,18 @@ impl Poller {
         match &answer {
             Ok(Some(head)) if head.status.is_pending() => {
                 waiter.last_pending = elapsed;
-                let next = match among_others {
-                    true => cadence.next_among_others(elapsed),
-                    false => cadence.next(elapsed),
+                let next = match waiter.haste {
+                    Haste::Leisurely => cadence.next_at_leisure(elapsed),
+                    Haste::Prompt if among_others => cadence.next_among_others(elapsed),
+                    Haste::Prompt => cadence.next(elapsed),
                 };
                 waiter.due = Some(waiter.since + next);
                 return;
             }
-            Ok(Some(head)) if waiter.timed && head.status == Status::Active => {
-                cadence.learn(waiter.last_pending, elapsed)
-            }
+            Ok(Some(head)) if waiter.timed && head.status == Status::Active => match waiter.haste {
+                Haste::Prompt => cadence.learn(waiter.last_pending, elapsed),
+                Haste::Leisurely => cadence.learn_at_leisure(waiter.last_pending, elapsed),
+            },
             _ => {}
         }
         // Nobody listens if the wait was given up meanwhile.

@@ -18,7 +18,7 @@ use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::openstack::{self, Cloud, Kind};
 use crate::plan::Planned;
-use crate::reconcile::{self, Poller};
+use crate::reconcile::{self, Haste, Poller};
 use inventory::Inventory;
 
 /// A load balancer that is pending for longer is taken to be stuck.
@@ -138,7 +138,8 @@ impl Sweep<'_> {
 
     /// The load balancer once it is no longer pending, or `None` once it is gone.
     async fn settled(&self, id: &Id, pending: Status) -> Result<Option<Head>, Error> {
-        match timeout(LONGEST_WAIT, self.poller.watch(id.clone(), pending, None)).await {
+        let settled = self.poller.watch(id.clone(), pending, None, Haste::Prompt);
+        match timeout(LONGEST_WAIT, settled).await {
             Ok(Ok(head)) => Ok(head?),
             _ => Err(stays(id, pending)),
         }

@@ -9,7 +9,7 @@ use crate::reconcile::execute::Executor;
 use crate::reconcile::firewall::Access;
 use crate::reconcile::story::{self, Complaint};
 use crate::reconcile::view::Subject;
-use crate::reconcile::{Decision, Error, Reconciler, Wish};
+use crate::reconcile::{Decision, Error, Haste, Reconciler, Wish};
 
 impl Worker<'_> {
     pub(super) async fn advance(&mut self, wish: &Wish) -> Result<Next, Error> {
@@ -95,7 +95,7 @@ impl Worker<'_> {
             .chain(observed.head())
             .find(|head| head.status.is_pending())
         {
-            return Ok(Next::Octavia(head.clone().into()));
+            return Ok(Next::Octavia(head.clone().into(), Haste::Prompt));
         }
         self.open_ports(wish, None).await?;
         self.ledger.delete_twins(&self.key, wish, &[], &[]).await?;

@@ -21,7 +21,7 @@ use super::story::Story;
 use super::stragglers::Stragglers;
 use super::survey::Surveys;
 use super::view::Subject;
-use super::{Error, Reconciler, Survey, Wish, health};
+use super::{Error, Haste, Reconciler, Survey, Wish, health};
 use crate::assign::Assignment;
 use crate::balancer::{Head, Key};
 use crate::openstack::Cloud;
@@ -36,7 +36,7 @@ const ECHO: Duration = Duration::from_secs(3);
 enum Next {
     Nothing,
     /// The end of this load balancer's pending state.
-    Octavia(Box<Head>),
+    Octavia(Box<Head>, Haste),
     Time(Duration),
     Resync,
     /// Nothing is left, in the cloud or in the cluster.

@@ -2,12 +2,12 @@
 
 use super::{ECHO, Next, Worker};
 use crate::assign::Assignment;
-use crate::balancer::Head;
+use crate::balancer::{Head, Observed, Status, Step};
 use crate::model::{Name, Twin};
 use crate::plan::{Hold, Plan, Planned, Stage};
 use crate::reconcile::ledger::Served;
 use crate::reconcile::story::Complaint;
-use crate::reconcile::{Error, Wish};
+use crate::reconcile::{Error, Haste, Wish};
 use crate::translate::Translation;
 
 impl Worker<'_> {
@@ -59,7 +59,8 @@ impl Worker<'_> {
         }
         match (next, head.filter(|head| head.status.is_pending())) {
             (next, Some(head)) if next.is_none_or(|next| must_wait(next, &head)) => {
-                Ok(Next::Octavia(head.into()))
+                let haste = haste(assignment, &plan, &self.executor.view.observed);
+                Ok(Next::Octavia(head.into(), haste))
             }
             (Some(next), _) => self.take_or_go_around(wish, assignment, next).await,
             (None, _) => self.rest(),
@@ -165,6 +166,23 @@ impl Worker<'_> {
             }
         }
         next
+    }
+}
+
+/// Prompt if the pending write holds up an address, a finalizer, or more than a pool's new name.
+fn haste(assignment: &Assignment, plan: &Plan, observed: &Observed) -> Haste {
+    let renames = |planned: &Planned| match &planned.step {
+        Step::UpdatePool { id, settings, .. } => {
+            (observed.pools().iter()).any(|pool| pool.id == *id && pool.settings == *settings)
+        }
+        _ => false,
+    };
+    let is_last = observed.head().map(|head| head.status) == Some(Status::Updating)
+        && plan.is_serving()
+        && plan.steps.iter().all(renames);
+    match plan.address {
+        Some(address) if is_last && assignment.is_settled_at(address) => Haste::Leisurely,
+        _ => Haste::Prompt,
     }
 }
 

@@ -44,7 +44,7 @@ impl Worker<'_> {
                     self.absorb_survey(wish);
                 }
             }
-            Next::Octavia(head) => {
+            Next::Octavia(head, haste) => {
                 let age = pending_for(&head);
                 let report_at = self.stuck_told.map_or_else(
                     || Instant::now() + STUCK_AFTER.saturating_sub(age),
@@ -53,7 +53,7 @@ impl Worker<'_> {
                 tokio::select! {
                     _ = edits.changed() => {}
                     () = sleep_until(report_at) => self.report_stuck(wish, &head),
-                    Some(settled) = self.executor.settled(&head.id, head.status) => {
+                    Some(settled) = self.executor.settled(&head.id, head.status, haste) => {
                         self.stuck_told = None;
                         self.executor.view.age_addresses();
                         let confirmed = self.executor.confirm(&self.cloud(), settled).await?;
