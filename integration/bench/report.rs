@@ -95,8 +95,9 @@ impl Target {
     }
 
     /// On a busy machine the floor decides, so the time is told and fails nothing.
-    fn time_in_words(self, timing: &Timing) -> String {
+    fn in_words(self, timing: &Timing, scaled: bool) -> String {
         match self.seconds.zip(timing.seconds) {
+            _ if scaled => "the writes".into(),
             Some((most, taken)) if taken <= f64::from(most) => format!("within {most} s"),
             Some((most, _)) => format!("OVER {most} s"),
             None => "the floor".into(),
@@ -124,7 +125,7 @@ impl Report {
     pub fn timing(&mut self, name: &str, timing: &Timing, target: Target) {
         let Timing { seconds, floor, .. } = *timing;
         let verdict = self.judge(
-            &target.time_in_words(timing),
+            &target.in_words(timing, self.scaled),
             &target.misses(timing, self.scaled),
         );
         let above = seconds.map(|seconds| (seconds / floor.total() - 1.0) * 100.0);
