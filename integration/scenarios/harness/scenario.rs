@@ -57,8 +57,12 @@ impl Scenario {
         let admin = Cloud::admin();
         let fields = json!({"name": name, "domain_id": "default"});
         let project = admin.keystone.create("/projects", "project", fields).await;
+        let project_id = text(&project["id"]);
+        // Octavia adds this row at the first create. Two projects that do so at once can deadlock.
+        let quotas = format!("INSERT INTO quotas (project_id) VALUES ('{project_id}')");
+        lab().sql(&quotas).await;
         let scenario = Self {
-            project_id: text(&project["id"]),
+            project_id,
             cloud: Cloud::new(admin.create_user(&name, &project, &ROLES).await),
             cluster: Cluster::connect().await,
             exclusive: exclusive.then(|| lab().read_options()),
