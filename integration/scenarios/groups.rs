@@ -400,14 +400,14 @@ async fn an_edit_to_one_of_fifty_members_writes_only_to_its_own_objects() {
         }
         versions
     };
-    // The last write to an Ingress notes its address beside its load balancer.
-    let versions_before = eventually("every member's record", async || {
-        let versions = versions().await;
-        let noted =
-            |(annotations, _): &(Value, _)| annotations.to_string().contains(&address.to_string());
-        versions.iter().all(noted).then_some(versions)
-    })
-    .await;
+    // The last write to an Ingress shows its address, which by then is on record.
+    for ingress in &others {
+        s.address(ingress).await;
+    }
+    let versions_before = versions().await;
+    for (annotations, _) in &versions_before {
+        assert!(annotations.to_string().contains(&address.to_string()));
+    }
 
     let balancer = s.cloud.load_balancer().await;
     let mut foreign = vec![text(&balancer["id"]), text(&balancer["listeners"][0]["id"])];

@@ -82,8 +82,10 @@ impl<'a> Ledger<'a> {
                 continue;
             }
             let address = served.address.filter(|_| !participant.leaving);
+            let shown = address.filter(|address| ingress.addresses == [address.to_string()]);
             let written = match address {
-                Some(address) if ingress.addresses != [address.to_string()] => {
+                // A first address is recorded before it is shown, or it could not be withdrawn.
+                Some(address) if shown.is_none() && record.address.is_some() => {
                     self.status(ingress, Some(address)).await
                 }
                 _ => {
@@ -95,7 +97,7 @@ impl<'a> Ledger<'a> {
                         &assignment.owner,
                         served.load_balancer,
                         now,
-                        address.and(retire_at),
+                        shown.and(retire_at),
                     );
                     self.record(ingress, &record).await
                 }
