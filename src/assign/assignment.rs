@@ -80,8 +80,7 @@ impl Assignment {
 
     /// Whether all its Ingresses show this address, and none waits to be let go of.
     pub fn is_settled_at(&self, address: IpAddr) -> bool {
-        let address = [address.to_string()];
-        let shows_it = |claim: &Claim| claim.ingress().addresses == address;
+        let shows_it = |claim: &Claim| claim.ingress().shows(address);
         self.departed.is_empty() && self.staying().all(shows_it)
     }
 

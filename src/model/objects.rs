@@ -97,6 +97,11 @@ pub struct Ingress {
 }
 
 impl Ingress {
+    /// Whether its status holds this address, and no other.
+    pub fn shows(&self, address: IpAddr) -> bool {
+        self.addresses == [address.to_string()]
+    }
+
     /// Whether it has our finalizer.
     pub fn is_held(&self) -> bool {
         self.finalizers

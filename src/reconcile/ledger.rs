@@ -82,7 +82,7 @@ impl<'a> Ledger<'a> {
                 continue;
             }
             let address = served.address.filter(|_| !participant.leaving);
-            let shown = address.filter(|address| ingress.addresses == [address.to_string()]);
+            let shown = address.filter(|address| ingress.shows(*address));
             let written = match address {
                 // A first address is recorded before it is shown, or it could not be withdrawn.
                 Some(address) if shown.is_none() && record.address.is_some() => {
@@ -191,9 +191,7 @@ impl<'a> Ledger<'a> {
 
 /// Once another controller has published its own address, the status is no longer ours.
 fn is_ours_to_withdraw(ingress: &Ingress, record: &Record) -> bool {
-    record
-        .address
-        .is_some_and(|address| ingress.addresses == [address.to_string()])
+    record.address.is_some_and(|address| ingress.shows(address))
 }
 
 fn version(ingress: &Ingress) -> (String, String) {

@@ -127,9 +127,7 @@ impl Section {
     fn add_addresses(&mut self, assignment: &Assignment, translation: &Translation, plan: &Plan) {
         let Some(address) = plan.address else { return };
         for ingress in assignment.staying().map(|claim| claim.ingress()) {
-            if !translation.left_out.contains(&ingress.name)
-                && ingress.addresses != [address.to_string()]
-            {
+            if !translation.left_out.contains(&ingress.name) && !ingress.shows(address) {
                 let step = format!("publish {address} on Ingress {}", ingress.name);
                 self.steps.push(step);
             }
