@@ -5,7 +5,9 @@ use std::fmt;
 
 use itertools::Itertools;
 use jiff::Timestamp;
-use p12_keystore::{EncryptionAlgorithm, KeyStore, KeyStoreEntry, MacAlgorithm, PrivateKeyChain};
+use p12_keystore::{
+    EncryptionAlgorithm, KeyStore, KeyStoreEntry, MacAlgorithm, Pkcs12Archive, PrivateKeyChain,
+};
 use pkcs8::der::asn1::{AnyRef, BitStringRef, OctetStringRef};
 use pkcs8::der::{Decode, Encode, Tagged};
 use pkcs8::{ObjectIdentifier, PrivateKeyInfoRef, SubjectPublicKeyInfoRef};
@@ -49,6 +51,8 @@ pub enum Error {
     CheckSize,
     #[error("key and chain cannot be written as PKCS#12")]
     WriteBundle,
+    #[error("the bundle is not PKCS#12 with a key and its chain, and without a password")]
+    ReadBundle,
 }
 
 /// Two are equal if their chains are.
@@ -73,35 +77,42 @@ impl Certificate {
         let ders = read_chain(&text(chain)?)?;
         let key = read_key(&text(key)?)?;
         let key = Key::parse(&key)?;
-        let mut rest: Vec<_> = ders
-            .iter()
-            .map(|der| x509_parser::parse_x509_certificate(der).map(|(_, parsed)| parsed))
-            .try_collect()
-            .map_err(|_| Error::ReadCertificate)?;
+        let mut rest = parse_chain(ders.iter().map(AsRef::as_ref))?;
         let leaf = rest.iter().position(|candidate| key.matches(candidate));
         let leaf = rest.remove(leaf.ok_or(Error::MatchKey)?);
-        let issuers = in_signing_order(&leaf, rest);
-        let chain: Vec<_> = [&leaf]
-            .into_iter()
-            .chain(&issuers)
-            .map(X509Certificate::as_raw)
-            .collect();
-
-        let mut fingerprint = hex::encode(Sha256::digest(chain.concat()));
-        fingerprint.truncate(32);
         let pkcs8 = key.to_pkcs8(&leaf).ok_or(Error::ReadKey)?;
-        let pkcs12 = bundle(&pkcs8, &chain, &fingerprint).map_err(|_| Error::WriteBundle)?;
+        let chain = in_signing_order(leaf, rest);
+
+        let pkcs12 = bundle(&pkcs8, &chain).map_err(|_| Error::WriteBundle)?;
         if pkcs12.len() > MAX_BUNDLE {
             return Err(Error::CheckSize);
         }
+        Self::new(&pkcs8, &chain, pkcs12)
+    }
+
+    /// Reads back what [`Certificate::pkcs12`] gave, in this release or an earlier one.
+    pub fn from_pkcs12(pkcs12: &[u8]) -> Result<Self, Error> {
+        if pkcs12.len() > MAX_BUNDLE {
+            return Err(Error::CheckSize);
+        }
+        // A `KeyStore` would drop the certificates that issued none, and so change the fingerprint.
+        let archive = Pkcs12Archive::from_pkcs12(pkcs12, "").map_err(|_| Error::ReadBundle)?;
+        let key = archive.keys.first().ok_or(Error::ReadBundle)?;
+        let chain = parse_chain(archive.certs.iter().map(|bag| bag.cert.as_der()))?;
+        Self::new(key.key.as_der(), &chain, pkcs12.to_vec())
+    }
+
+    /// `chain` starts with the leaf.
+    fn new(pkcs8: &[u8], chain: &[X509Certificate], pkcs12: Vec<u8>) -> Result<Self, Error> {
+        let leaf = chain.first().ok_or(Error::ReadBundle)?;
         Ok(Self {
-            fingerprint,
+            fingerprint: fingerprint(chain),
             // "Never" is written as the last second of 9999, which is just out of range.
             not_after: Timestamp::from_second(leaf.validity().not_after.timestamp())
                 .unwrap_or(Timestamp::MAX),
-            names: names(&leaf)?,
+            names: names(leaf)?,
             has_common_name: leaf.subject().iter_common_name().next().is_some(),
-            key_proven: proves(&pkcs8, leaf.as_raw()),
+            key_proven: proves(pkcs8, leaf.as_raw()),
             pkcs12,
         })
     }
@@ -145,6 +156,21 @@ fn read_chain(pem: &str) -> Result<Vec<CertificateDer<'static>>, Error> {
         1..=MAX_BUNDLE => Ok(chain),
         _ => Err(Error::CheckSize),
     }
+}
+
+fn parse_chain<'a>(
+    ders: impl Iterator<Item = &'a [u8]>,
+) -> Result<Vec<X509Certificate<'a>>, Error> {
+    ders.map(|der| x509_parser::parse_x509_certificate(der).map(|(_, parsed)| parsed))
+        .try_collect()
+        .map_err(|_| Error::ReadCertificate)
+}
+
+fn fingerprint(chain: &[X509Certificate]) -> String {
+    let ders = chain.iter().map(X509Certificate::as_raw).collect_vec();
+    let mut fingerprint = hex::encode(Sha256::digest(ders.concat()));
+    fingerprint.truncate(32);
+    fingerprint
 }
 
 fn read_key(pem: &str) -> Result<PrivateKeyDer<'static>, Error> {
@@ -227,13 +253,13 @@ fn proves(pkcs8: &[u8], leaf: &[u8]) -> bool {
 
 /// Each certificate is followed by its issuer. Those that issued none come last.
 fn in_signing_order<'a>(
-    leaf: &X509Certificate<'a>,
+    leaf: X509Certificate<'a>,
     mut rest: Vec<X509Certificate<'a>>,
 ) -> Vec<X509Certificate<'a>> {
-    let mut chain: Vec<X509Certificate> = Vec::new();
+    let mut chain = vec![leaf];
     while let Some(next) = rest
         .iter()
-        .position(|other| other.subject() == chain.last().unwrap_or(leaf).issuer())
+        .position(|other| Some(other.subject()) == chain.last().map(|last| last.issuer()))
     {
         chain.push(rest.remove(next));
     }
@@ -266,11 +292,12 @@ fn names(leaf: &X509Certificate) -> Result<BTreeSet<String>, Error> {
 }
 
 /// 3DES and SHA-1 protect nothing here; they are what every OpenSSL under Octavia can read.
-fn bundle(pkcs8: &[u8], chain: &[&[u8]], id: &str) -> p12_keystore::Result<Vec<u8>> {
+fn bundle(pkcs8: &[u8], chain: &[X509Certificate]) -> p12_keystore::Result<Vec<u8>> {
+    let id = &fingerprint(chain);
     let key = p12_keystore::PrivateKey::from_der(pkcs8)?;
     let chain: Vec<_> = chain
         .iter()
-        .map(|der| p12_keystore::Certificate::from_der(der))
+        .map(|certificate| p12_keystore::Certificate::from_der(certificate.as_raw()))
         .try_collect()?;
     let entry = PrivateKeyChain::new(id.as_bytes().to_vec(), key, chain);
     let mut store = KeyStore::new();

@@ -6,9 +6,10 @@ use serde::Deserialize;
 use serde_json::json;
 use url::{Url, form_urlencoded};
 
-use super::request::{Request, is_id};
+use super::request::{PAYLOAD_TYPE, Request, is_id};
 use super::{Cloud, Error, Service, unless_gone};
 use crate::balancer::{Id, StoredSecret};
+use crate::certificate::Certificate;
 
 /// The most that Barbican gives.
 const PAGE: usize = 100;
@@ -72,11 +73,21 @@ impl Cloud {
             .transpose()
     }
 
+    /// The certificate in a secret's payload. `None` if the secret is gone or holds anything else.
+    pub async fn certificate(&self, id: &Id) -> Result<Option<Certificate>, Error> {
+        if !is_id(id.as_str()) {
+            return Ok(None);
+        }
+        let request = Request::get(Service::KeyManager, &["secrets", id.as_str(), "payload"]);
+        let answer = unless_gone(self.send(&request.for_payload()).await)?;
+        Ok(answer.and_then(|answer| Certificate::from_pkcs12(answer.bytes()).ok()))
+    }
+
     pub(super) async fn store_secret(&self, name: &str, pkcs12: &[u8]) -> Result<Id, Error> {
         let body = json!({
             "name": name,
             "secret_type": "opaque",
-            "payload_content_type": "application/octet-stream",
+            "payload_content_type": PAYLOAD_TYPE,
             "payload_content_encoding": "base64",
             "payload": STANDARD.encode(pkcs12),
         });

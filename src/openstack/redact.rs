@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde_json::Value;
 
-const MASK: &str = "***";
+pub const MASK: &str = "***";
 
 /// Fields whose text is secret. `token` holds its own in `id`.
 const SECRET_FIELDS: [&str; 3] = ["password", "secret", "payload"];

@@ -6,6 +6,9 @@ use url::Url;
 
 use super::Service;
 
+/// The content type of our secrets' payloads.
+pub const PAYLOAD_TYPE: &str = "application/octet-stream";
+
 #[derive(Clone)]
 pub struct Request {
     pub service: Service,
@@ -16,6 +19,8 @@ pub struct Request {
     pub body: Option<Value>,
     /// Neutron applies the request only to this revision of the object.
     pub revision: Option<u64>,
+    /// The answer is a secret's payload: bytes, which no log or error may show.
+    pub wants_payload: bool,
 }
 
 impl Request {
@@ -28,6 +33,7 @@ impl Request {
             query: Vec::new(),
             body: None,
             revision: None,
+            wants_payload: false,
         }
     }
 
@@ -68,6 +74,13 @@ impl Request {
 
     pub fn at_revision(self, revision: Option<u64>) -> Self {
         Self { revision, ..self }
+    }
+
+    pub fn for_payload(self) -> Self {
+        Self {
+            wants_payload: true,
+            ..self
+        }
     }
 
     pub fn url(&self, endpoint: &Url) -> Url {

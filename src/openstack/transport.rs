@@ -13,9 +13,9 @@ use serde_json::Value;
 use tracing::debug;
 use url::Url;
 
-use super::redact::Redactor;
+use super::redact::{MASK, Redactor};
 use super::refusal::parse_retry_after;
-use super::request::Request;
+use super::request::{PAYLOAD_TYPE, Request};
 use super::resolver::DNS_TIMEOUT;
 use super::throttle::{Priority, Throttle};
 use super::{Call, CallHook, Error, Refusal, Resolver, SetupError};
@@ -104,16 +104,21 @@ impl Transport {
             let cause = format!("it is larger than {MAX_ANSWER_MIB} MiB");
             return Err(Error::Decode { call, cause });
         };
+        // Version documents may come as 300 Multiple Choices.
+        let succeeded = status.is_success() || status == StatusCode::MULTIPLE_CHOICES;
+        let shown = || match succeeded && request.wants_payload {
+            true => MASK.to_owned(),
+            false => redactor.scrub(&String::from_utf8_lossy(&body)),
+        };
         debug!(
             %call,
             status = status.as_u16(),
             request_id = call.request_id.as_deref(),
             took = ?start.elapsed(),
-            body = redactor.scrub(&String::from_utf8_lossy(&body)),
+            body = shown(),
             "OpenStack answer"
         );
-        // Version documents may come as 300 Multiple Choices.
-        if status.is_success() || status == StatusCode::MULTIPLE_CHOICES {
+        if succeeded {
             return Ok(Answer {
                 call,
                 headers,
@@ -134,7 +139,11 @@ impl Transport {
 
     fn build(&self, url: &Url, request: &Request, token: Option<&HeaderValue>) -> RequestBuilder {
         let http = self.client.request(request.method.clone(), url.clone());
-        let mut http = http.header(ACCEPT, "application/json");
+        let accepted = match request.wants_payload {
+            true => PAYLOAD_TYPE,
+            false => "application/json",
+        };
+        let mut http = http.header(ACCEPT, accepted);
         if let Some(token) = token {
             http = http.header("x-auth-token", token);
         }
@@ -164,6 +173,10 @@ impl Transport {
 }
 
 impl Answer {
+    pub fn bytes(&self) -> &[u8] {
+        &self.body
+    }
+
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, Error> {
         serde_json::from_slice(&self.body).map_err(|error| self.unusable(error))
     }

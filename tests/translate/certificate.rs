@@ -52,6 +52,13 @@ impl Workshop {
         files.split(' ').map(read).collect()
     }
 
+    /// A bundle as OpenSSL writes it.
+    fn export(&self, name: &str, options: &str) -> Vec<u8> {
+        let files = format!("-in {name}.crt -inkey {name}.key -out bundle");
+        self.openssl(&format!("pkcs12 -export {files} {options}"));
+        std::fs::read(self.0.path().join("bundle")).unwrap()
+    }
+
     /// The bundle as OpenSSL reads it, with its bag attributes.
     fn unpack(&self, certificate: &Certificate) -> String {
         std::fs::write(self.0.path().join("bundle"), certificate.pkcs12()).unwrap();
@@ -113,6 +120,47 @@ fn the_chain_is_put_in_order_and_counts_for_the_fingerprint() {
         .lines()
         .filter_map(|line| line.strip_prefix("subject=CN="));
     assert!(subjects.eq(["leaf", "middle", "root"]));
+}
+
+#[test]
+fn a_bundle_reads_back_as_the_certificate_that_it_was_made_from() {
+    let facts = |it: &Certificate| {
+        let flags = (it.has_common_name, it.key_proven);
+        (
+            it.clone(),
+            it.names.clone(),
+            it.not_after,
+            flags,
+            it.pkcs12().to_vec(),
+        )
+    };
+    for algorithm in [RSA, P256, "ec -pkeyopt ec_paramgen_curve:P-521"] {
+        let workshop = Workshop::new(algorithm);
+        workshop.issue("unrelated", P256, "");
+        for files in ["leaf.crt", "unrelated.crt root.crt leaf.crt middle.crt"] {
+            let made = parse(&workshop.read(files), &workshop.read("leaf.key")).unwrap();
+            let read = Certificate::from_pkcs12(made.pkcs12()).unwrap();
+            assert_eq!(facts(&read), facts(&made));
+        }
+    }
+}
+
+#[test]
+fn a_damaged_or_locked_bundle_is_refused() {
+    let workshop = Workshop::new(P256);
+    let made = parse(&workshop.read("leaf.crt"), &workshop.read("leaf.key")).unwrap();
+    for length in 0..made.pkcs12().len() {
+        let read = Certificate::from_pkcs12(&made.pkcs12()[..length]);
+        assert_eq!(read, Err(Error::ReadBundle));
+    }
+    for options in [
+        "-passout pass:secret",
+        "-passout pass: -nokeys",
+        "-passout pass: -nocerts",
+    ] {
+        let read = Certificate::from_pkcs12(&workshop.export("leaf", options));
+        assert_eq!(read, Err(Error::ReadBundle));
+    }
 }
 
 #[test]
