@@ -38,6 +38,8 @@ pub enum Change<K, T> {
     Removed(K),
     /// The set may not be read, for this reason.
     Denied(String),
+    /// A list or watch failed and will be retried. Holds the status, if there was an answer.
+    Failed(Option<u16>),
 }
 
 impl<K: Key, T: PartialEq> Change<K, T> {
@@ -53,7 +55,7 @@ impl<K: Key, T: PartialEq> Change<K, T> {
                 differs
             }
             Self::Removed(key) => objects.remove(&key).is_some(),
-            Self::Denied(_) => false,
+            Self::Denied(_) | Self::Failed(_) => false,
         }
     }
 }
@@ -87,9 +89,10 @@ pub async fn follow<K: Key, T: PartialEq>(
                 }
             }
         };
-        if let Some(reason) = trouble.lasting_denial(&error) {
-            sink(Change::Denied(reason));
-        }
+        sink(match trouble.lasting_denial(&error) {
+            Some(reason) => Change::Denied(reason),
+            None => Change::Failed(error.status()),
+        });
         sleep(trouble.note(&error)).await;
     }
 }
@@ -255,6 +258,7 @@ mod tests {
         assert!(!Change::Put("a".to_owned(), 1).apply(&mut objects));
         assert!(Change::Put("a".to_owned(), 2).apply(&mut objects));
         assert!(!Change::Denied("no".to_owned()).apply(&mut objects));
+        assert!(!Change::Failed(Some(500)).apply(&mut objects));
         assert!(Change::Removed("a".to_owned()).apply(&mut objects));
         assert!(!Change::Removed("a".to_owned()).apply(&mut objects));
     }

@@ -5,12 +5,13 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::channel::mpsc;
 use futures::future::{AbortHandle, abortable};
 use futures::stream::FuturesUnordered;
+use futures::{Stream, StreamExt, stream};
 use tokio::sync::Notify;
 use tokio::sync::watch::{Receiver, Sender};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Cluster;
 use super::error::Error;
@@ -21,6 +22,8 @@ use crate::model::{Interest, Name, Node, Snapshot};
 /// Nodes that join or fail together should cost one write for each pool.
 const NODES_QUIET: Duration = Duration::from_millis(200);
 const NODES_PATIENCE: Duration = Duration::from_secs(3);
+/// How long the first list of a Secret or of endpoints may hold up a load balancer.
+const LIST_PATIENCE: Duration = Duration::from_secs(3);
 
 /// The reading end of [`Cluster::watch`].
 #[derive(Clone)]
@@ -219,16 +222,58 @@ impl Driver {
             Ok(source) => source,
             Err(error) => return publish(Err(error.to_string())),
         };
-        let mut found = Objects::new();
-        let sink = |change| match change {
+        let (sender, changes) = mpsc::unbounded();
+        // This fails only without a receiver, and the two end together.
+        let sink = |change| drop(sender.unbounded_send(change));
+        let nothing_known = |_: &String| None::<Arc<T>>;
+        tokio::join!(
+            follow(&source, Role::HeedsAlarm(&self.alarm), nothing_known, sink),
+            publish_entries(changes, kind.entry, publish),
+        );
+    }
+}
+
+/// Publishes the entry after each change. While the first list is overdue, the entry is an error,
+/// as a load balancer waits for all its entries.
+async fn publish_entries<T: PartialEq, U>(
+    mut changes: impl Stream<Item = Change<String, T>> + Unpin,
+    entry: fn(&Objects<String, T>) -> Entry<U>,
+    publish: impl Fn(Entry<U>),
+) {
+    let due = Instant::now() + LIST_PATIENCE;
+    let mut last_status = None;
+    let first = loop {
+        let change = match timeout_at(due, changes.next()).await {
+            Ok(change) => change,
+            Err(_) => {
+                publish(Err(overdue(last_status)));
+                changes.next().await
+            }
+        };
+        match change {
+            Some(Change::Failed(status)) => last_status = status.or(last_status),
+            change => break change,
+        }
+    };
+    let mut changes = stream::iter(first).chain(changes);
+    let mut found = Objects::new();
+    while let Some(change) = changes.next().await {
+        match change {
+            Change::Failed(_) => {}
             Change::Denied(reason) => publish(Err(reason)),
             change => {
                 change.apply(&mut found);
-                publish((kind.entry)(&found));
+                publish(entry(&found));
             }
-        };
-        let nothing_known = |_: &String| None::<Arc<T>>;
-        match follow(&source, Role::HeedsAlarm(&self.alarm), nothing_known, sink).await {}
+        }
+    }
+}
+
+/// Why there is no list yet. The server's own words are left out, as they vary between retries.
+fn overdue(status: Option<u16>) -> String {
+    match status {
+        Some(status) => format!("the Kubernetes API server answers the list request with {status}"),
+        None => "the Kubernetes API server does not answer the list request".to_owned(),
     }
 }
 
@@ -255,6 +300,9 @@ fn set<T: PartialEq>(place: &mut T, value: T) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::cell::RefCell;
+    use std::pin::pin;
+
     use tokio::time::sleep;
 
     use super::*;
@@ -294,5 +342,71 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn nodes_that_never_rest_are_published_all_the_same() {
         assert_eq!(time_to_settle(&[100; 50]).await, NODES_PATIENCE);
+    }
+
+    /// Each new entry and its time, for changes that come after these pauses, in milliseconds.
+    async fn entries(script: Vec<(u64, Change<String, u8>)>) -> Vec<(u128, Entry<usize>)> {
+        let changes = stream::iter(script).then(|(pause, change)| async move {
+            sleep(Duration::from_millis(pause)).await;
+            change
+        });
+        let (start, published) = (Instant::now(), RefCell::new(Vec::new()));
+        let publish = |entry| {
+            published
+                .borrow_mut()
+                .push((start.elapsed().as_millis(), entry))
+        };
+        publish_entries(pin!(changes), |found| Ok(found.len().into()), publish).await;
+        let mut published = published.into_inner();
+        published.dedup_by(|later, earlier| later.1 == earlier.1);
+        published
+    }
+
+    fn listed() -> Change<String, u8> {
+        Change::Listed([("a".to_owned(), Arc::new(0))].into())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_list_that_keeps_failing_is_one_error_until_it_works() {
+        let failures = [Some(500), Some(500), None, Some(500), None];
+        let failures = failures.map(|status| (900, Change::Failed(status)));
+        let script = failures.into_iter().chain([(500, listed())]).collect();
+        let why = "the Kubernetes API server answers the list request with 500";
+        assert_eq!(
+            entries(script).await,
+            [(3000, Err(why.into())), (5000, Ok(1.into()))]
+        );
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_list_that_hangs_is_an_error_and_gains_its_status() {
+        let script = vec![(8000, Change::Failed(Some(504))), (1000, listed())];
+        let expected = [
+            (3000, Err(overdue(None))),
+            (8000, Err(overdue(Some(504)))),
+            (9000, Ok(1.into())),
+        ];
+        assert_eq!(entries(script).await, expected);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_failure_before_the_list_is_due_or_after_it_worked_is_no_error() {
+        let failed = || Change::Failed(Some(500));
+        let script = vec![
+            (100, failed()),
+            (2800, listed()),
+            (60_000, failed()),
+            (60_000, failed()),
+        ];
+        assert_eq!(entries(script).await, [(2900, Ok(1.into()))]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_denial_is_published_at_once_and_keeps_its_words() {
+        let script = vec![
+            (10, Change::Denied("no".into())),
+            (5000, Change::Failed(None)),
+        ];
+        assert_eq!(entries(script).await, [(10, Err("no".into()))]);
     }
 }
