@@ -1,6 +1,6 @@
 # Reaches the parts of the chart that the defaults leave out.
 config:
-  ingress: {class: public}
+  ingress: {class: public, controller-name: example.com/public}
   http: {listen: "[::]:10255"}
 caBundle: |
   -----BEGIN CERTIFICATE-----

@@ -4,6 +4,7 @@ http:
   listen: 0.0.0.0:10254
 ingress:
   class: openstack
+  controller-name: octavia.ingress.kubernetes.io/controller
   default-backend-service: kube-system/octavia-default-backend:80
 octavia:
   subnet-id: YOUR-SUBNET-ID

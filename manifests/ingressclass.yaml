@@ -7,4 +7,4 @@ metadata:
     app.kubernetes.io/name: octavia-ingress-controller
     app.kubernetes.io/instance: "octavia-ingress-controller"
 spec:
-  controller: octavia.ingress.kubernetes.io/controller
+  controller: "octavia.ingress.kubernetes.io/controller"

@@ -10,6 +10,8 @@ config:
     subnet-id: ""  # required: where load balancers get their address
   ingress:
     class: openstack
+    # A second installation needs its own, and its own class.
+    controller-name: octavia.ingress.kubernetes.io/controller
   http:
     listen: 0.0.0.0:10254
 

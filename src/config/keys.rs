@@ -54,6 +54,7 @@ pub const VALUES: &[&str] = &[
     "octavia.availability-zone",
     "octavia.provider-requires-serial-api-calls",
     "ingress.class",
+    "ingress.controller-name",
     "ingress.default-backend-service",
     "ingress.node-selector",
     "ingress.resync-interval",

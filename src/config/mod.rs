@@ -27,6 +27,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use crate::model::CONTROLLER;
 use crate::model::selector::Selector;
 pub use error::{Error, Origin, Warning};
 pub use openstack::{
@@ -97,6 +98,8 @@ pub struct Octavia {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ingress {
     pub class: String,
+    /// The `spec.controller` of our IngressClasses.
+    pub controller_name: String,
     pub default_backend_service: Option<ServicePort>,
     pub node_selector: Option<Selector>,
     pub resync_interval: Duration,
@@ -212,6 +215,11 @@ impl Ingress {
     fn read(settings: &Settings) -> Result<Self, Error> {
         Ok(Self {
             class: settings.get_or("ingress.class", values::dns_name, "openstack".to_owned())?,
+            controller_name: settings.get_or(
+                "ingress.controller-name",
+                values::controller_name,
+                CONTROLLER.to_owned(),
+            )?,
             default_backend_service: settings
                 .get("ingress.default-backend-service", values::service_port)?,
             node_selector: settings.get("ingress.node-selector", values::selector)?,

@@ -100,6 +100,25 @@ ingress:
 }
 
 #[test]
+fn a_controller_name_is_one_that_an_ingress_class_can_have() {
+    assert_eq!(config(LOGIN).ingress.controller_name, CONTROLLER);
+    let with = |name: &str| format!("{LOGIN}ingress:\n  controller-name: {name}\n");
+    let longest = format!("a/{}", "b".repeat(248));
+    for name in ["example.com/octavia", "a-1/B/c_d:~%2F", &longest] {
+        assert_eq!(config(&with(name)).ingress.controller_name, name);
+    }
+    let too_long = format!("{longest}b");
+    for name in [
+        "octavia", "a/", "/b", "A/b", "a..b/c", "a-.b/c", "a_b/c", "a/b c", "a/b?", &too_long,
+    ] {
+        assert!(
+            refusal(&with(name)).contains("ingress.controller-name"),
+            "{name}"
+        );
+    }
+}
+
+#[test]
 fn each_source_outranks_the_next() {
     let main = format!("{BASE}  credentials-file: login\n  password: no\n  project-name: file\n");
     let clouds = "clouds:

@@ -9,7 +9,7 @@ use jiff::{Span, SpanRelativeTo};
 use url::Url;
 
 use super::{Interface, Secret, ServicePort};
-use crate::model::selector::Selector;
+use crate::model::selector::{Selector, is_dns_name};
 
 /// The error completes the sentence "expected ...".
 pub type Parser<T> = fn(&str) -> Parsed<T>;
@@ -132,6 +132,21 @@ pub fn dns_name(value: &str) -> Parsed<String> {
     };
     if name.len() > 253 || !name.split('.').all(is_label) {
         return Err("a name of letters, digits, dashes and dots");
+    }
+    Ok(name.to_owned())
+}
+
+/// What Kubernetes takes as an IngressClass's `spec.controller`.
+pub fn controller_name(value: &str) -> Parsed<String> {
+    let name = value.trim();
+    let is_in_path = |c: char| c.is_ascii_alphanumeric() || "/-._~%!$&'()*+,;=:".contains(c);
+    let is_valid = name.split_once('/').is_some_and(|(domain, path)| {
+        domain.split('.').all(is_dns_name) && !path.is_empty() && path.chars().all(is_in_path)
+    });
+    if name.len() > 250 || !is_valid {
+        return Err(
+            "a lowercase domain and a path, such as example.com/octavia, of at most 250 characters",
+        );
     }
     Ok(name.to_owned())
 }

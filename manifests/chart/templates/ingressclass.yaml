@@ -14,5 +14,5 @@ metadata:
     {{- toYaml . | nindent 4 }}
   {{- end }}
 spec:
-  controller: octavia.ingress.kubernetes.io/controller
+  controller: {{ index .Values.config.ingress "controller-name" | default "octavia.ingress.kubernetes.io/controller" | quote }}
 {{- end }}

@@ -7,8 +7,8 @@ use super::{Finding, Subject};
 use crate::cli::controller::lease_name;
 use crate::cli::output::count;
 use crate::cluster::{self, Cluster, Permission, Scope};
-use crate::config::{Config, ServicePort};
-use crate::model::{CONTROLLER, Name, Node, Snapshot};
+use crate::config::{self, Config, ServicePort};
+use crate::model::{Name, Node, Snapshot};
 use crate::translate;
 
 const KUBERNETES: Subject = Subject("Kubernetes");
@@ -53,7 +53,7 @@ pub async fn check(config: &Config) -> Vec<Finding> {
     }
     match snapshot {
         Ok(snapshot) => findings.extend([
-            class(&config.ingress.class, &snapshot),
+            class(&config.ingress, &snapshot),
             nodes(&snapshot.resources.nodes),
             default_backend(config.ingress.default_backend_service.as_ref(), &snapshot),
         ]),
@@ -103,12 +103,13 @@ fn rbac(denials: &Denials, lease: &str) -> Vec<Finding> {
     findings
 }
 
-fn class(name: &str, snapshot: &Snapshot) -> Finding {
+fn class(config: &config::Ingress, snapshot: &Snapshot) -> Finding {
+    let (name, ours) = (&config.class, &config.controller_name);
     match snapshot.classes.get(name) {
-        Some(class) if class.controller == CONTROLLER => CLASS.good(name),
+        Some(class) if class.controller == *ours => CLASS.good(name),
         Some(class) => CLASS.failure(
             format!("{name} belongs to the controller {}", class.controller),
-            format!("Make it anew with spec.controller: {CONTROLLER}, or change ingress.class"),
+            format!("Make it anew with spec.controller: {ours}, or change ingress.class or ingress.controller-name"),
         ),
         None => CLASS.good(format!(
             "there is none called {name}; Ingresses that name it are served all the same"
