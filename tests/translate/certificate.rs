@@ -2,7 +2,8 @@
 
 use std::process::Command;
 
-use octavia_ingress_controller::certificate::{Certificate, Error};
+use base64::prelude::*;
+use octavia_ingress_controller::certificate::{Certificate, Error, Weakness};
 use tempfile::TempDir;
 
 const RSA: &str = "rsa:2048";
@@ -50,6 +51,11 @@ impl Workshop {
     fn read(&self, files: &str) -> String {
         let read = |file| std::fs::read_to_string(self.0.path().join(file)).unwrap();
         files.split(' ').map(read).collect()
+    }
+
+    /// Why `name.key` with these certificates is refused, if it is.
+    fn refusal(&self, name: &str, chain: &str) -> Option<Error> {
+        parse(&self.read(chain), &self.read(&format!("{name}.key"))).err()
     }
 
     /// A bundle as OpenSSL writes it.
@@ -220,6 +226,137 @@ fn each_unusable_pair_names_its_fault() {
         Err(Error::CheckAlgorithm)
     );
     assert_eq!(pair("huge.crt", "huge.key"), Err(Error::CheckSize));
+}
+
+fn curve(name: &str) -> String {
+    format!("ec -pkeyopt ec_paramgen_curve:{name}")
+}
+
+fn short(algorithm: &'static str, bits: usize, minimum: usize) -> Weakness {
+    Weakness::Key {
+        algorithm,
+        bits,
+        minimum,
+    }
+}
+
+#[test]
+fn a_leaf_needs_a_long_key_on_a_curve_that_clients_offer() {
+    let workshop = Workshop::new(P256);
+    for (algorithm, weakness) in [
+        ("rsa:1024".into(), Some(short("RSA", 1024, 2048))),
+        ("rsa:2047".into(), Some(short("RSA", 2047, 2048))),
+        (curve("P-192"), Some(short("ECDSA", 192, 224))),
+        (curve("P-224"), Some(Weakness::Curve)),
+        (curve("secp256k1"), Some(Weakness::Curve)),
+        (curve("brainpoolP256r1"), Some(Weakness::Curve)),
+        (curve("P-384"), None),
+        (curve("P-256 -pkeyopt ec_param_enc:explicit"), None),
+    ] {
+        workshop.issue("own", &algorithm, "");
+        let refusal = workshop.refusal("own", "own.crt");
+        assert_eq!(refusal, weakness.map(Error::CheckLeaf), "{algorithm}");
+    }
+}
+
+#[test]
+fn every_other_certificate_needs_a_long_key_of_any_kind() {
+    let workshop = Workshop::new(P256);
+    workshop.openssl("dsaparam -out dsa 1024");
+    for (algorithm, weakness) in [
+        ("rsa:1024".into(), Some(short("RSA", 1024, 2048))),
+        ("rsa-pss:1024".into(), Some(short("RSA", 1024, 2048))),
+        ("dsa:dsa".into(), Some(short("DSA", 1024, 2048))),
+        (curve("P-192"), Some(short("ECDSA", 192, 224))),
+        (curve("P-224"), None),
+        (curve("brainpoolP256r1"), None),
+        ("ed25519".into(), None),
+    ] {
+        workshop.issue("ca", &algorithm, "");
+        workshop.issue("own", P256, "-CA ca.crt -CAkey ca.key");
+        let at = |position| weakness.map(|weakness| Error::CheckIssuer { position, weakness });
+        assert_eq!(
+            workshop.refusal("own", "ca.crt own.crt"),
+            at(1),
+            "{algorithm}"
+        );
+        assert_eq!(
+            workshop.refusal("leaf", "leaf.crt ca.crt"),
+            at(2),
+            "{algorithm}"
+        );
+        assert_eq!(workshop.refusal("own", "own.crt"), None, "{algorithm}");
+    }
+}
+
+#[test]
+fn a_weak_digest_passes_only_on_a_self_signed_certificate() {
+    let workshop = Workshop::new(P256);
+    workshop.issue("ca", RSA, "-sha1");
+    for (signer, options, digest) in [
+        ("ca", "-md5", Some("MD5")),
+        ("ca", "-sha1", Some("SHA-1")),
+        ("ca", "-ripemd160", Some("RIPEMD-160")),
+        ("ca", "-sha1 -sigopt rsa_padding_mode:pss", Some("SHA-1")),
+        ("ca", "-sha1 -subj /CN=ca", Some("SHA-1")),
+        ("root", "-sha1", Some("SHA-1")),
+        ("ca", "-sha224", None),
+        ("ca", "-sha256 -sigopt rsa_padding_mode:pss", None),
+    ] {
+        let signing = format!("-CA {signer}.crt -CAkey {signer}.key {options}");
+        workshop.issue("own", P256, &signing);
+        let weakness = digest.map(Weakness::Digest);
+        let as_leaf = workshop.refusal("own", "own.crt ca.crt");
+        assert_eq!(as_leaf, weakness.map(Error::CheckLeaf), "{signing}");
+        let as_issuer = weakness.map(|weakness| Error::CheckIssuer {
+            position: 2,
+            weakness,
+        });
+        assert_eq!(
+            workshop.refusal("leaf", "leaf.crt own.crt"),
+            as_issuer,
+            "{signing}"
+        );
+    }
+    assert_eq!(workshop.refusal("ca", "ca.crt"), None);
+}
+
+#[test]
+fn a_refusal_for_weakness_names_the_cause_and_the_fix() {
+    assert_eq!(
+        Error::CheckLeaf(short("RSA", 1024, 2048)).to_string(),
+        "the certificate in tls.crt has a 1024-bit RSA key, and HAProxy needs 2048 bits; \
+         have it reissued with RSA-2048, P-256 or a stronger key"
+    );
+    let weakness = Weakness::Digest("SHA-1");
+    assert_eq!(
+        Error::CheckIssuer {
+            position: 2,
+            weakness
+        }
+        .to_string(),
+        "certificate 2 in tls.crt, a CA's, is signed with SHA-1, which HAProxy rejects; \
+         have it reissued with SHA-256, or leave it out of tls.crt"
+    );
+}
+
+#[test]
+fn an_unknown_signature_algorithm_is_left_to_haproxy() {
+    let workshop = Workshop::new(P256);
+    workshop.openssl("x509 -in leaf.crt -outform der -out der");
+    let der = hex::encode(std::fs::read(workshop.0.path().join("der")).unwrap());
+    let unknown = der.replace("2a8648ce3d040302", "2a8648ce3d04037f");
+    assert_ne!(unknown, der);
+    let text = BASE64_STANDARD.encode(hex::decode(unknown).unwrap());
+    let pem = format!("-----BEGIN CERTIFICATE-----\n{text}\n-----END CERTIFICATE-----\n");
+    parse(&pem, &workshop.read("leaf.key")).unwrap();
+}
+
+#[test]
+fn a_weak_certificate_is_read_back_from_a_bundle() {
+    let workshop = Workshop::new("rsa:1024");
+    let read = Certificate::from_pkcs12(&workshop.export("leaf", "-passout pass:"));
+    assert!(read.unwrap().names.contains("a.example.com"));
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! A certificate chain with its private key, from PEM to the bundle that Octavia reads.
 
+mod strength;
+
 use std::collections::BTreeSet;
 use std::fmt;
 
@@ -17,6 +19,8 @@ use rustls_pki_types::{CertificateDer, PrivateKeyDer};
 use sha2::{Digest, Sha256};
 use x509_parser::certificate::X509Certificate;
 use x509_parser::extensions::GeneralName;
+
+pub use strength::Weakness;
 
 const RSA: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.113549.1.1.1");
 const ECDSA: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.10045.2.1");
@@ -44,6 +48,11 @@ pub enum Error {
     CheckAlgorithm,
     #[error("the key in tls.key does not match any certificate in tls.crt")]
     MatchKey,
+    #[error("the certificate in tls.crt {0}")]
+    CheckLeaf(Weakness),
+    /// `position` counts from 1, without repeats.
+    #[error("certificate {position} in tls.crt, a CA's, {weakness}, or leave it out of tls.crt")]
+    CheckIssuer { position: usize, weakness: Weakness },
     #[error(
         "key and chain take more than the {MAX_BUNDLE} bytes that Barbican stores; \
          leave out root and unrelated certificates"
@@ -79,7 +88,9 @@ impl Certificate {
         let key = Key::parse(&key)?;
         let mut rest = parse_chain(ders.iter().map(AsRef::as_ref))?;
         let leaf = rest.iter().position(|candidate| key.matches(candidate));
-        let leaf = rest.remove(leaf.ok_or(Error::MatchKey)?);
+        let leaf = leaf.ok_or(Error::MatchKey)?;
+        strength::check(&rest, leaf)?;
+        let leaf = rest.remove(leaf);
         let pkcs8 = key.to_pkcs8(&leaf).ok_or(Error::ReadKey)?;
         let chain = in_signing_order(leaf, rest);
 
@@ -90,7 +101,8 @@ impl Certificate {
         Self::new(&pkcs8, &chain, pkcs12)
     }
 
-    /// Reads back what [`Certificate::pkcs12`] gave, in this release or an earlier one.
+    /// Reads back what [`Certificate::pkcs12`] gave, in this release or an earlier one. Its
+    /// strength is not checked, as a listener may be serving it.
     pub fn from_pkcs12(pkcs12: &[u8]) -> Result<Self, Error> {
         if pkcs12.len() > MAX_BUNDLE {
             return Err(Error::CheckSize);
