@@ -4,7 +4,7 @@ KILLS ?= 200
 FAULTS ?= 1000
 TOOLS := target/python-tools
 
-.PHONY: build demo demo-stop test lab scenarios soak bench lint
+.PHONY: build demo demo-stop test test-upgrade lab scenarios soak bench lint
 
 build:
 	cargo build --release --locked
@@ -20,6 +20,9 @@ test: lab
 	cargo test --locked
 	integration/scenarios.sh
 	.ci/packaging
+
+test-upgrade:
+	integration/upgrade.sh
 
 lab:
 	integration/lab/lab install

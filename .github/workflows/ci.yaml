@@ -15,7 +15,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        script: [.ci/run, .ci/dist-check]
+        script: [.ci/run, .ci/dist-check, make test-upgrade]
     runs-on: ubuntu-24.04
     timeout-minutes: 90
     container:
@@ -25,6 +25,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
         with:
+          # The upgrade test builds an earlier commit.
           fetch-depth: 0
           persist-credentials: false
       - run: git config --global --add safe.directory '*'

@@ -33,4 +33,5 @@ mod security_groups;
 mod soak;
 mod story;
 mod tls;
+mod upgrade;
 mod writes;
