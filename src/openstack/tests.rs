@@ -129,6 +129,32 @@ async fn silence_leaves_a_write_in_doubt_but_a_closed_port_does_not() {
 }
 
 #[tokio::test]
+async fn the_debug_log_shows_an_answer_unless_it_is_a_payload() {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    // Global, as a thread's own subscriber misses records that other tests reach first.
+    tracing_subscriber::fmt()
+        .with_max_level(tracing::Level::DEBUG)
+        .with_writer(log.reopen().unwrap())
+        .init();
+    for (request, body) in [
+        (read(), "plain-answer"),
+        (read().for_payload(), "key-bytes"),
+    ] {
+        let (listener, url) = listen("http").await;
+        let answer = format!("HTTP/1.1 200 OK\r\n\r\n{body}");
+        tokio::spawn(async move { reply(listener.accept().await?.0, &answer).await });
+        send(&cloud("", &[]).unwrap(), &url, &request)
+            .await
+            .unwrap();
+    }
+    let log = std::fs::read_to_string(log).unwrap();
+    assert!(
+        log.contains("plain-answer") && !log.contains("key-bytes"),
+        "{log}"
+    );
+}
+
+#[tokio::test]
 async fn a_redirect_is_not_followed() {
     let error = failure(
         &read(),
