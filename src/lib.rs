@@ -11,6 +11,7 @@ pub mod model;
 pub mod openstack;
 pub mod plan;
 pub mod reconcile;
+pub mod schedule;
 pub mod server;
 pub mod spelling;
 pub mod translate;

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use super::Record;
 use crate::balancer::{Address, Id, Observed, Origin, Owner};
-use crate::model::Ingress;
+use crate::model::{Ingress, Name};
 use crate::translate::{self, Participant};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,11 +42,8 @@ impl Assignment {
             .filter(|claim| !claim.participant.leaving)
     }
 
-    pub fn claims(&self) -> impl Iterator<Item = &Claim> {
-        self.served
-            .iter()
-            .chain(&self.departed)
-            .chain(self.frozen.iter().map(|(claim, _)| claim))
+    pub fn claims(&self) -> impl Iterator<Item = &Claim> + Clone {
+        self.routed().chain(&self.departed)
     }
 
     /// In a group that spans namespaces, no tenant can stop the others from being served.
@@ -55,13 +52,24 @@ impl Assignment {
             && (self.owner.namespace().is_some() || self.staying().next().is_none())
     }
 
-    /// Those whose routes the load balancer is to have.
+    /// The Ingresses whose routes the load balancer is to have.
+    pub fn routed(&self) -> impl Iterator<Item = &Claim> + Clone {
+        let frozen = self.frozen.iter().map(|(claim, _)| claim);
+        self.served.iter().chain(frozen)
+    }
+
     pub fn participants(&self) -> Vec<Participant> {
-        let claims = self
-            .served
-            .iter()
-            .chain(self.frozen.iter().map(|(claim, _)| claim));
-        claims.map(|claim| claim.participant.clone()).collect()
+        self.routed().map(|it| it.participant.clone()).collect()
+    }
+
+    /// The same, without these Ingresses.
+    pub fn without(&self, ingresses: &BTreeSet<Name>) -> Self {
+        let mut rest = self.clone();
+        let remains = |claim: &Claim| !ingresses.contains(&claim.ingress().name);
+        rest.served.retain(remains);
+        rest.departed.retain(remains);
+        rest.frozen.retain(|(claim, _)| remains(claim));
+        rest
     }
 
     /// The load balancers that its Ingresses have answered on.

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::model::{CONTROLLER, Ingress, IngressClass};
+use crate::balancer::Identity;
+use crate::model::{Ingress, IngressClass};
 
 pub(super) struct Selection<'a> {
     /// The class that the Ingress names. The old annotation wins over the field.
@@ -23,10 +24,16 @@ pub(super) enum Verdict {
     Other,
 }
 
+impl Selection<'_> {
+    pub fn is_ours(&self) -> bool {
+        matches!(self.verdict, Verdict::Named | Verdict::ByController)
+    }
+}
+
 pub(super) fn select<'a>(
     ingress: &'a Ingress,
     classes: &'a BTreeMap<String, Arc<IngressClass>>,
-    our_class: &str,
+    identity: &Identity,
 ) -> Selection<'a> {
     let asked = ingress
         .class_annotation
@@ -42,10 +49,9 @@ pub(super) fn select<'a>(
             .max_by_key(|class| class.created),
     };
     let verdict = match class {
-        Some(class) if class.controller != CONTROLLER => Verdict::Other,
-        _ if asked == Some(our_class) => Verdict::Named,
+        Some(class) if class.controller != identity.controller => Verdict::Other,
+        _ if asked == Some(&identity.class) => Verdict::Named,
         Some(_) => Verdict::ByController,
-        None if ingress.class_annotation.is_some() => Verdict::Other,
         None => Verdict::Unknown,
     };
     Selection {

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::class::{self, Selection, Verdict};
-use super::{Claim, Placement, Record};
+use super::{Claim, History, Placement, Record, Served};
 use crate::balancer::{Identity, Owner};
-use crate::model::{Ingress, IngressClass, Name, Snapshot};
+use crate::model::{Ingress, IngressClass, Snapshot};
 use crate::translate::{self, Participant};
 
 pub(super) struct Judged {
@@ -20,63 +20,62 @@ pub(super) enum Standing {
     Gone,
 }
 
-/// `None` if the Ingress is nothing to us.
+/// `None` if the Ingress is nothing to us. `served` are the load balancers that have its routes.
 pub(super) fn judge(
     identity: &Identity,
     snapshot: &Snapshot,
+    history: &History,
     ingress: &Arc<Ingress>,
+    served: &[&Served],
 ) -> Option<Judged> {
-    let selection = class::select(ingress, &snapshot.classes, &identity.class);
-    let selected = matches!(selection.verdict, Verdict::Named | Verdict::ByController);
+    let selection = class::select(ingress, &snapshot.classes, identity);
     let stored = match Record::of(ingress) {
-        Some(record) if record.is_by(&identity.cluster_name, &identity.class) => Some(record),
+        Some(record) if record.is_by(identity) => Some(record),
         // Another instance serves it, and keeps it unless the Ingress names our class.
         Some(_) if selection.verdict != Verdict::Named || ingress.deleting => return None,
         _ => None,
     };
     let stored = stored.filter(|record| !record.placements.is_empty());
+    if ingress.deleting && stored.is_none() && !ingress.is_held() {
+        return None;
+    }
+    let stored = stored.or_else(|| recover(identity, history, ingress, &selection, served));
+    let stored = stored.map(|record| record.corrected(ingress, served));
+    let judged = |class, record, standing| {
+        let participant = Participant {
+            ingress: Arc::clone(ingress),
+            class,
+            leaving: !matches!(standing, Standing::Ours(_)),
+        };
+        let claim = Claim {
+            participant,
+            record,
+        };
+        Some(Judged { claim, standing })
+    };
 
     if let Some(record) = &stored {
         let standing = match why_frozen(identity, ingress, &selection, record) {
             _ if ingress.deleting => Some(Standing::Gone),
             Some(why) => Some(Standing::Frozen(why)),
-            None => (!selected).then_some(Standing::Gone),
+            None => (!selection.is_ours()).then_some(Standing::Gone),
         };
         if let Some(standing) = standing {
             let class = record
                 .ingress_class
                 .as_ref()
-                .and_then(|name| snapshot.classes.get(name))
-                .cloned();
-            let participant = Participant {
-                ingress: Arc::clone(ingress),
-                class,
-                leaving: true,
-                joined: None,
-            };
-            return Some(Judged {
-                claim: Claim {
-                    participant,
-                    record: record.clone(),
-                },
-                standing,
-            });
+                .and_then(|name| snapshot.classes.get(name));
+            let class = class.filter(|class| class.controller == identity.controller);
+            return judged(class.cloned(), record.clone(), standing);
         }
     }
-    if !(if ingress.deleting {
-        ingress.is_held()
-    } else {
-        selected && ingress.unreadable.is_none()
-    }) {
+    if !(ingress.deleting || (selection.is_ours() && ingress.unreadable.is_none())) {
         return None;
     }
 
-    let class = selection.class.filter(|_| selected).cloned();
+    let class = selection.class.filter(|_| selection.is_ours()).cloned();
     let owner = wanted_owner(ingress, class.as_deref(), stored.as_ref());
     let record = Record {
-        ingress: ingress.name.to_string(),
-        cluster: identity.cluster_name.clone(),
-        class: identity.class.clone(),
         asked: selection.asked.map(str::to_owned),
         ingress_class: class.as_ref().map(|class| class.name.clone()),
         address: stored.as_ref().and_then(|record| record.address),
@@ -84,28 +83,45 @@ pub(super) fn judge(
             Some(record) => record.placements,
             None if ingress.deleting => vec![Placement::new(owner.clone())],
             // The Go controller may be serving it, on a load balancer of its own.
-            None if !ingress.addresses.is_empty() => vec![Placement::new(alone(&ingress.name))],
+            None if !ingress.addresses.is_empty() => {
+                vec![Placement::new(Owner::alone(&ingress.name))]
+            }
             None => Vec::new(),
         },
+        ..Record::new(identity, ingress)
     };
-    let standing = if ingress.deleting {
-        Standing::Gone
-    } else {
-        Standing::Ours(owner)
-    };
-    let participant = Participant {
-        ingress: Arc::clone(ingress),
-        class,
-        leaving: false,
-        joined: None,
-    };
-    Some(Judged {
-        claim: Claim {
-            participant,
-            record,
-        },
-        standing,
-    })
+    match ingress.deleting {
+        true => judged(class, record, Standing::Gone),
+        false => judged(class, record, Standing::Ours(owner)),
+    }
+}
+
+/// A record for an Ingress that is served, and has lost its own.
+fn recover(
+    identity: &Identity,
+    history: &History,
+    ingress: &Ingress,
+    selection: &Selection<'_>,
+    served: &[&Served],
+) -> Option<Record> {
+    if served.is_empty() {
+        return None;
+    }
+    if let Some(record) = history.last_record(ingress) {
+        return Some(record.clone());
+    }
+    let record = Record::new(identity, ingress).corrected(ingress, served);
+    let spans_namespaces = |it: &Placement| it.owner.namespace().is_none();
+    match selection.verdict {
+        Verdict::Other if record.address.is_none() => None,
+        // Only an IngressClass can have put it in such a group.
+        Verdict::Named if record.placements.iter().any(spans_namespaces) => Some(Record {
+            asked: Some(identity.class.clone()),
+            ingress_class: Some(identity.class.clone()),
+            ..record
+        }),
+        _ => Some(record),
+    }
 }
 
 fn why_frozen(
@@ -123,18 +139,36 @@ fn why_frozen(
             "ingress.class changed from {old} to {new}: change it back, or give the Ingress the class {new}"
         ));
     }
-    let still_ours = now.class.is_some() && now.verdict != Verdict::Other;
-    match &then.ingress_class {
-        _ if still_ours || now.asked != then.asked.as_deref() => None,
-        Some(name) => Some(format!(
-            "the IngressClass {name} is gone, or no longer selects this controller: restore it, or give the Ingress another class"
+    if now.class.is_some() && now.is_ours() {
+        return None;
+    }
+    // A record that was recovered from the cloud does not tell which class the Ingress had.
+    let has_class = then.asked.is_some() || then.ingress_class.is_some();
+    if has_class && now.asked == then.asked.as_deref() {
+        return match &then.ingress_class {
+            Some(name) => Some(format!(
+                "the IngressClass {name} is gone, or no longer selects this controller: restore it, or give the Ingress another class"
+            )),
+            None => (now.verdict == Verdict::Other).then(|| {
+                format!(
+                    "the IngressClass {} names another controller",
+                    identity.class
+                )
+            }),
+        };
+    }
+    let is_taken_over =
+        !ingress.addresses.is_empty() && then.address.is_some_and(|it| !ingress.shows(it));
+    match (now.verdict, now.asked) {
+        _ if is_taken_over => None,
+        (Verdict::Unknown, Some(name)) => Some(format!(
+            "the IngressClass {name} does not exist: correct the Ingress's class, or create that one"
         )),
-        None => (now.verdict == Verdict::Other).then(|| {
-            format!(
-                "the IngressClass {} names another controller",
-                identity.class
-            )
-        }),
+        (Verdict::Unknown, None) => Some("the Ingress names no class, and none is the default: give it a class".into()),
+        (Verdict::Other, _) if !has_class => Some(
+            "the Ingress's class is another controller's, which has not published an address for it yet".into(),
+        ),
+        _ => None,
     }
 }
 
@@ -148,12 +182,5 @@ pub(super) fn wanted_owner(
     let owner = translate::owner(ingress, class);
     owner
         .or_else(current)
-        .unwrap_or_else(|| alone(&ingress.name))
-}
-
-pub(super) fn alone(Name { namespace, name }: &Name) -> Owner {
-    Owner::Ingress {
-        namespace: namespace.clone(),
-        name: name.clone(),
-    }
+        .unwrap_or_else(|| Owner::alone(&ingress.name))
 }

@@ -1,10 +1,12 @@
 //! Which Ingresses belong to which load balancer. Pure.
 //!
-//! Only an edit or a deletion takes an Ingress off its load balancer. If it stops being ours for
-//! any other reason, the load balancer is frozen as it is.
+//! An Ingress is on the load balancer that its manifest and its class ask for, and stays on another
+//! only while the cloud shows its routes there. Only a deletion, or an edit to another controller's
+//! class, takes it off. If it stops being ours for any other reason, it is frozen as it is.
 
 mod assignment;
 mod class;
+mod history;
 mod judge;
 mod record;
 mod solver;
@@ -17,6 +19,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 pub use assignment::{Assignment, Claim};
+pub use history::{History, Served};
 pub use record::{Placement, Record};
 
 use crate::balancer::{Identity, Key, Owner};
@@ -29,13 +32,15 @@ use solver::join_solvers;
 pub fn assign(
     identity: &Identity,
     snapshot: &Snapshot,
+    history: &History,
     now: Timestamp,
 ) -> BTreeMap<Key, Assignment> {
-    let mut judged: Vec<_> = snapshot
-        .ingresses
-        .values()
-        .filter_map(|i| judge(identity, snapshot, i))
-        .collect();
+    let served = history.by_ingress();
+    let judge = |ingress: &Arc<Ingress>| {
+        let served = served.get(&ingress.name).map_or(&[][..], Vec::as_slice);
+        judge(identity, snapshot, history, ingress, served)
+    };
+    let mut judged: Vec<_> = snapshot.ingresses.values().filter_map(judge).collect();
     join_solvers(&mut judged);
 
     let mut assignments = BTreeMap::new();
@@ -48,20 +53,19 @@ pub fn assign(
             claim.record.placements = placements(&claim, owner);
         }
         for placement in &claim.record.placements {
-            let assignment =
-                assignments
-                    .entry(placement.owner.key())
-                    .or_insert_with(|| Assignment {
-                        owner: placement.owner.clone(),
-                        served: Vec::new(),
-                        departed: Vec::new(),
-                        frozen: Vec::new(),
-                    });
+            let key = placement.owner.key();
+            let is_there = history.may_serve(&key, &claim.ingress().name);
+            let assignment = assignments.entry(key).or_insert_with(|| Assignment {
+                owner: placement.owner.clone(),
+                served: Vec::new(),
+                departed: Vec::new(),
+                frozen: Vec::new(),
+            });
             let mut claim = claim.clone();
-            claim.participant.joined = placement.since;
             claim.participant.leaving =
                 !matches!(&standing, Standing::Ours(owner) if *owner == placement.owner);
             match &standing {
+                _ if claim.participant.leaving && !is_there => assignment.departed.push(claim),
                 Standing::Frozen(why) => assignment.frozen.push((claim, why.clone())),
                 Standing::Ours(_) if !has_left(&claim, placement, now) => {
                     assignment.served.push(claim)
@@ -74,16 +78,21 @@ pub fn assign(
 }
 
 /// Whether any Ingress needs the load balancer `key`, or may: what is not needed is garbage.
-pub fn is_needed(identity: &Identity, snapshot: &Snapshot, key: &Key, now: Timestamp) -> bool {
+pub fn is_needed(
+    identity: &Identity,
+    snapshot: &Snapshot,
+    history: &History,
+    key: &Key,
+    now: Timestamp,
+) -> bool {
     let may_be_ours = |ingress: &Arc<Ingress>| {
         !ingress.deleting
             && Record::of(ingress).is_none()
             && (ingress.unreadable.is_some()
-                || class::select(ingress, &snapshot.classes, &identity.class).verdict
-                    == Verdict::Unknown)
+                || class::select(ingress, &snapshot.classes, identity).verdict == Verdict::Unknown)
             && wanted_owner(ingress, None, None).key() == *key
     };
-    match assign(identity, snapshot, now).remove(key) {
+    match assign(identity, snapshot, history, now).remove(key) {
         Some(assignment) => !assignment.served.is_empty() || !assignment.frozen.is_empty(),
         None => snapshot.ingresses.values().any(may_be_ours),
     }

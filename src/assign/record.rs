@@ -1,15 +1,16 @@
 //! What we remember on each Ingress. This is a stored format: every later release must read it.
 //!
-//! The cloud tells which load balancers exist, but not why an Ingress stopped being ours, nor
-//! which one it is moving away from. Whoever may edit the Ingress may edit this, so it is believed
-//! only as far as [`Record::of`] allows.
+//! The cloud tells where an Ingress is served, but not why it stopped being ours, nor when it is
+//! to leave. Whoever may edit the Ingress may edit or strip the record, so a placement gets an
+//! Ingress onto no load balancer, and one that is missing is put back: see [`super::History`].
 
 use std::net::IpAddr;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::balancer::{Id, Owner};
+use super::Served;
+use crate::balancer::{Id, Identity, Owner};
 use crate::model::Ingress;
 
 /// Far more than any run of quick moves leaves.
@@ -20,7 +21,7 @@ const MAX_PLACEMENTS: usize = 32;
 pub struct Record {
     /// Whose record it is, as `namespace/name`. A copy of the manifest brings the annotation along.
     pub ingress: String,
-    /// The controller's `cluster-name`.
+    /// The controller's [`Identity::installation`].
     pub cluster: String,
     /// The controller's `ingress.class`.
     pub class: String,
@@ -44,9 +45,9 @@ pub struct Placement {
     /// Set once its routes have answered there.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub load_balancer: Option<Id>,
-    /// When they first did.
+    /// The id of that load balancer's project.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub since: Option<Timestamp>,
+    pub project: Option<String>,
     /// When it leaves. Set once its new address is published.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub until: Option<Timestamp>,
@@ -57,13 +58,35 @@ impl Placement {
         Self {
             owner,
             load_balancer: None,
-            since: None,
+            project: None,
             until: None,
         }
     }
 }
 
 impl Record {
+    pub(super) fn new(identity: &Identity, ingress: &Ingress) -> Self {
+        Self {
+            ingress: ingress.name.to_string(),
+            cluster: identity.installation(),
+            class: identity.class.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// Adds what the cloud shows and the record lacks.
+    pub(super) fn corrected(mut self, ingress: &Ingress, served: &[&Served]) -> Self {
+        for owner in served.iter().filter_map(|it| it.owner.as_ref()) {
+            if self.placement(owner).is_none() {
+                self.placements.truncate(MAX_PLACEMENTS - 1);
+                self.placements.push(Placement::new(owner.clone()));
+            }
+        }
+        let mut addresses = served.iter().flat_map(|it| &it.addresses).copied();
+        self.address = addresses.find(|it| ingress.shows(*it)).or(self.address);
+        self
+    }
+
     /// The record on this Ingress, without placements that it could not have asked for.
     pub fn of(ingress: &Ingress) -> Option<Self> {
         let mut record: Self = serde_json::from_str(ingress.state.as_deref()?).ok()?;
@@ -76,9 +99,9 @@ impl Record {
         (record.ingress == ingress.name.to_string()).then_some(record)
     }
 
-    /// Whether the controller with these settings wrote it. Either may have changed since.
-    pub fn is_by(&self, cluster_name: &str, class: &str) -> bool {
-        self.cluster == cluster_name || self.class == class
+    /// Whether this controller wrote it. Its `cluster-name` or its class may have changed since.
+    pub fn is_by(&self, identity: &Identity) -> bool {
+        self.cluster == identity.installation() || self.class == identity.class
     }
 
     /// The annotation's value, or `None` once nothing is left to remember.
@@ -100,28 +123,18 @@ impl Record {
         self
     }
 
-    /// Notes that `owner`'s load balancer has no routes for it, so that it would join anew.
-    pub fn left_out(mut self, owner: &Owner) -> Self {
-        let placements = self
-            .placements
-            .iter_mut()
-            .filter(|placement| placement.owner == *owner);
-        placements.for_each(|placement| placement.since = None);
-        self
-    }
-
     /// Notes that it answers on `owner`'s load balancer. With `retire_at`, that is its published one.
     pub fn served(
         mut self,
         owner: &Owner,
         load_balancer: &Id,
-        now: Timestamp,
+        project: &str,
         retire_at: Option<Timestamp>,
     ) -> Self {
         for placement in &mut self.placements {
             if placement.owner == *owner {
                 placement.load_balancer = Some(load_balancer.clone());
-                placement.since.get_or_insert(now);
+                placement.project = Some(project.to_owned());
             } else {
                 placement.until = placement.until.or(retire_at);
             }

@@ -1,6 +1,5 @@
 use jiff::SignedDuration;
 
-use super::judge::alone;
 use super::*;
 use crate::balancer::{Head, Id, LoadBalancer, Observed, Origin};
 use crate::model::{CONTROLLER, FINALIZER, HostRule, IngressClass, Name, PREFIX};
@@ -11,6 +10,7 @@ const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 struct World {
     identity: Identity,
     snapshot: Snapshot,
+    history: History,
     now: Timestamp,
 }
 
@@ -20,6 +20,7 @@ impl World {
         Self {
             identity,
             snapshot: Snapshot::default(),
+            history: History::default(),
             now: NOW,
         }
     }
@@ -60,16 +61,45 @@ impl World {
             .insert(format!("{PREFIX}group"), group.into());
     }
 
+    fn assign(&self) -> BTreeMap<Key, Assignment> {
+        assign(&self.identity, &self.snapshot, &self.history, self.now)
+    }
+
+    /// Reads the cloud, in which each Ingress has routes wherever it is served now.
+    fn read_cloud(&mut self) {
+        let assignments = self.assign();
+        self.history.remember(assignments.values());
+        for (key, assignment) in assignments {
+            let names = assignment.served.iter().map(|it| it.ingress().name.clone());
+            let served = Served {
+                in_use: names.map(|it| (it, BTreeMap::new())).collect(),
+                addresses: [[192, 0, 2, 1].into()].into(),
+                owner: Some(assignment.owner),
+                vip_port: None,
+            };
+            self.history.served.insert(key, served.into());
+        }
+    }
+
+    /// Does what `kubectl replace` does, perhaps while no controller runs.
+    fn replace(&mut self, name: &str, is_watched: bool) {
+        self.ingress(name).state = None;
+        self.ingress(name).finalizers.clear();
+        if !is_watched {
+            self.history.remember([]);
+        }
+    }
+
     fn serve_all(&mut self) {
         let retire_at = self.now + SignedDuration::from_mins(10);
-        for assignment in assign(&self.identity, &self.snapshot, self.now).into_values() {
+        for assignment in self.assign().into_values() {
             for claim in assignment.staying() {
                 let id = Id::from(assignment.owner.to_string());
                 let record =
                     claim
                         .record
                         .clone()
-                        .served(&assignment.owner, &id, self.now, Some(retire_at));
+                        .served(&assignment.owner, &id, "project", Some(retire_at));
                 let ingress = self.ingress(&claim.ingress().name.name);
                 ingress.state = record.encode();
                 ingress.finalizers = vec![FINALIZER.into()];
@@ -80,29 +110,27 @@ impl World {
 
     /// Each load balancer with its Ingresses, sorted.
     fn summary(&self) -> Vec<String> {
-        let lines = assign(&self.identity, &self.snapshot, self.now)
-            .into_values()
-            .flat_map(|a| {
-                let served = a.served.iter().map(|c| {
-                    (
-                        c,
-                        if c.participant.leaving {
-                            "leaving"
-                        } else {
-                            "staying"
-                        },
-                    )
-                });
-                let others = a
-                    .departed
-                    .iter()
-                    .map(|c| (c, "departed"))
-                    .chain(a.frozen.iter().map(|(c, _)| (c, "frozen")));
-                let line = |(claim, role): (&Claim, _)| {
-                    format!("{}: {} {role}", a.owner, claim.ingress().name.name)
-                };
-                served.chain(others).map(line).collect::<Vec<_>>()
+        let lines = self.assign().into_values().flat_map(|a| {
+            let served = a.served.iter().map(|c| {
+                (
+                    c,
+                    if c.participant.leaving {
+                        "leaving"
+                    } else {
+                        "staying"
+                    },
+                )
             });
+            let others = a
+                .departed
+                .iter()
+                .map(|c| (c, "departed"))
+                .chain(a.frozen.iter().map(|(c, _)| (c, "frozen")));
+            let line = |(claim, role): (&Claim, _)| {
+                format!("{}: {} {role}", a.owner, claim.ingress().name.name)
+            };
+            served.chain(others).map(line).collect::<Vec<_>>()
+        });
         itertools::sorted(lines).collect()
     }
 
@@ -110,7 +138,8 @@ impl World {
         is_needed(
             &self.identity,
             &self.snapshot,
-            &alone(&Name::new("shop", name)).key(),
+            &self.history,
+            &Owner::alone(&Name::new("shop", name)).key(),
             self.now,
         )
     }
@@ -119,8 +148,10 @@ impl World {
 fn serving_web() -> World {
     let mut world = World::new();
     world.class("openstack", CONTROLLER);
+    world.class("nginx", "k8s.io/ingress-nginx");
     world.ingress("web");
     world.serve_all();
+    world.read_cloud();
     world
 }
 
@@ -161,9 +192,13 @@ fn a_class_of_our_name_with_another_controller_is_not_ours() {
 
 #[test]
 fn a_deletion_or_an_edit_to_another_class_takes_the_load_balancer_away() {
-    let edits: [fn(&mut Ingress); 4] = [
+    let edits: [fn(&mut Ingress); 5] = [
         |ingress| ingress.deleting = true,
-        |ingress| ingress.class_name = Some("missing".into()),
+        |ingress| ingress.class_name = Some("nginx".into()),
+        |ingress| {
+            ingress.class_annotation = Some("without-an-ingress-class".into());
+            ingress.addresses = vec!["192.0.2.99".into()];
+        },
         |ingress| ingress.class_annotation = Some("nginx".into()),
         |ingress| (ingress.deleting, ingress.state) = (true, None),
     ];
@@ -177,7 +212,10 @@ fn a_deletion_or_an_edit_to_another_class_takes_the_load_balancer_away() {
 
 #[test]
 fn nothing_else_takes_the_load_balancer_away() {
-    let changes: [fn(&mut World); 4] = [
+    let changes: [fn(&mut World); 7] = [
+        |world| world.ingress("web").class_name = Some("openstak".into()),
+        |world| world.ingress("web").class_annotation = Some("openstak".into()),
+        |world| world.ingress("web").class_name = None,
         |world| world.snapshot.classes.clear(),
         |world| _ = world.class("openstack", "example.com/other"),
         |world| world.identity = Identity::new("prod", "id", "renamed"),
@@ -196,7 +234,7 @@ fn nothing_else_takes_the_load_balancer_away() {
 #[test]
 fn a_group_is_settled_while_nobody_waits_for_an_address_or_to_be_let_go_of() {
     let is_settled_at = |world: &World, address: &str| {
-        let assignments = assign(&world.identity, &world.snapshot, world.now);
+        let assignments = world.assign();
         (assignments.values()).all(|it| it.is_settled_at(address.parse().unwrap()))
     };
     let mut world = World::new();
@@ -310,7 +348,7 @@ fn a_forged_record_reaches_no_other_namespace() {
     let mut record = Record::of(world.ingress("web")).unwrap();
     record
         .placements
-        .push(Placement::new(alone(&Name::new("bank", "vault"))));
+        .push(Placement::new(Owner::alone(&Name::new("bank", "vault"))));
     world.ingress("web").state = record.encode();
     assert_eq!(world.summary(), ["Ingress shop/web: web staying"]);
 }
@@ -319,7 +357,7 @@ fn a_forged_record_reaches_no_other_namespace() {
 fn a_stored_record_reads_and_writes_the_same() {
     let stored = concat!(
         r#"{"ingress":"shop/web","cluster":"prod","class":"openstack","asked":"public","ingress-class":"public","address":"192.0.2.1","#,
-        r#""placements":[{"owner":{"class-group":{"name":"all"}},"load-balancer":"1","since":"2027-01-01T00:00:00Z"},"#,
+        r#""placements":[{"owner":{"class-group":{"name":"all"}},"load-balancer":"1","project":"p"},"#,
         r#"{"owner":{"group":{"namespace":"shop","name":"g"}}},"#,
         r#"{"owner":{"ingress":{"namespace":"shop","name":"web"}},"load-balancer":"2","until":"2027-01-02T03:04:05Z"}]}"#
     );
@@ -332,6 +370,103 @@ fn a_stored_record_reads_and_writes_the_same() {
             .as_deref(),
         Some(stored)
     );
+}
+
+#[test]
+fn a_record_of_the_first_release_reads() {
+    let stored = concat!(
+        r#"{"ingress":"shop/web","cluster":"prod","class":"openstack","asked":"openstack","placements":"#,
+        r#"[{"owner":{"class-group":{"name":"all"}},"load-balancer":"1","since":"2027-01-01T00:00:00Z"}]}"#
+    );
+    let mut world = World::new();
+    world.ingress("web").state = Some(stored.into());
+    let expected = Placement {
+        load_balancer: Some("1".into()),
+        ..Placement::new(Owner::ClassGroup { name: "all".into() })
+    };
+    assert_eq!(
+        Record::of(world.ingress("web")).unwrap().placements,
+        [expected]
+    );
+}
+
+#[test]
+fn a_replace_leaves_a_frozen_ingress_frozen() {
+    let changes: [fn(&mut World); 2] = [
+        |world| world.ingress("web").class_name = Some("openstak".into()),
+        |world| _ = world.class("openstack", "example.com/other"),
+    ];
+    for (change, is_watched) in itertools::iproduct!(changes, [true, false]) {
+        let mut world = serving_web();
+        change(&mut world);
+        world.replace("web", is_watched);
+        assert_eq!(world.summary(), ["Ingress shop/web: web frozen"]);
+    }
+}
+
+#[test]
+fn a_replace_that_moves_an_ingress_leaves_it_on_its_old_load_balancer_too() {
+    for is_watched in [true, false] {
+        let mut world = World::new();
+        world.join("web", "old");
+        world.serve_all();
+        world.read_cloud();
+        world.join("web", "new");
+        world.replace("web", is_watched);
+        let expected = [
+            "Ingress group shop/new: web staying",
+            "Ingress group shop/old: web leaving",
+        ];
+        assert_eq!(world.summary(), expected);
+    }
+}
+
+#[test]
+fn a_replace_with_another_class_still_knows_the_address_to_withdraw() {
+    let mut world = serving_web();
+    world.ingress("web").class_name = Some("nginx".into());
+    world.replace("web", true);
+    let (_, assignment) = world.assign().pop_first().unwrap();
+    assert_eq!(
+        assignment.departed[0].record.address,
+        Some([192, 0, 2, 1].into())
+    );
+}
+
+#[test]
+fn a_forged_record_gets_no_ingress_onto_a_load_balancer() {
+    for class in ["nginx", "missing", "openstack"] {
+        let mut world = World::new();
+        world.class("nginx", "k8s.io/ingress-nginx");
+        world.class("shared", CONTROLLER).annotations =
+            [(format!("{PREFIX}group"), "all".into())].into();
+        world.ingress("web").class_name = Some("shared".into());
+        world.serve_all();
+        world.read_cloud();
+        let forged = Record {
+            ingress: "shop/intruder".into(),
+            asked: Some(class.into()),
+            ..Record::of(world.ingress("web")).unwrap()
+        };
+        let intruder = world.ingress("intruder");
+        (intruder.class_name, intruder.state) = (Some(class.into()), forged.encode());
+        let expected = [
+            "Ingress group all: intruder departed",
+            "Ingress group all: web staying",
+        ];
+        assert_eq!(world.summary()[..2], expected, "{class}");
+    }
+}
+
+#[test]
+fn a_second_installation_takes_only_the_classes_of_its_controller_name() {
+    let mut world = serving_web();
+    world.replace("web", false);
+    world.history = History::default();
+    world.identity = Identity::new("prod", "id", "edge").with_controller("example.com/edge");
+    world.class("public", "example.com/edge");
+    world.ingress("other").class_name = Some("public".into());
+    assert_eq!(world.summary(), ["Ingress shop/other: other staying"]);
 }
 
 #[test]
@@ -378,6 +513,7 @@ fn a_former_member_does_not_keep_the_last_one_from_leaving() {
     assert!(!is_needed(
         &world.identity,
         &world.snapshot,
+        &world.history,
         &group.key(),
         NOW
     ));
@@ -387,9 +523,7 @@ fn a_former_member_does_not_keep_the_last_one_from_leaving() {
 fn another_controllers_address_does_not_make_a_load_balancer_one_that_has_served() {
     let mut world = World::new();
     world.ingress("web").addresses = vec!["192.0.2.1".into()];
-    let (_, assignment) = assign(&world.identity, &world.snapshot, NOW)
-        .pop_first()
-        .unwrap();
+    let (_, assignment) = world.assign().pop_first().unwrap();
     for (vip, has_served) in [("10.0.0.9", false), ("192.0.2.1", true)] {
         let description = world
             .identity

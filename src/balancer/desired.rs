@@ -4,8 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
+use ipnet::IpNet;
+
 use super::{Action, Check, Id, ListenerSettings, PoolProtocol, PoolSettings, Port, Rule};
 use crate::certificate::Certificate;
+use crate::model::Name;
 
 /// Holds only what the cloud's API version can express.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -14,6 +17,8 @@ pub struct Desired {
     /// By pool name (see [`super::mark::pool_name`]). Each is used by some frontend.
     pub backends: BTreeMap<String, Backend>,
     pub address: Address,
+    /// The allow-list of every listener. It is known even when the routes are not.
+    pub allowed: BTreeSet<IpNet>,
     /// Keep a floating IP that we allocated once it is no longer used.
     pub keep_address: bool,
     /// Counts only when the load balancer is created.
@@ -21,7 +26,7 @@ pub struct Desired {
     pub replace_on_error: bool,
     /// Some `tls` entry has neither a usable certificate nor a last good one.
     pub awaits_certificate: bool,
-    /// Every Ingress is past a limit, so the lack of routes is nobody's wish.
+    /// True if every Ingress was rejected for its size. The existing routes are then kept.
     pub oversized: bool,
     /// Why the Go controller's load balancer is not to be adopted yet.
     pub objection: Option<&'static str>,
@@ -66,6 +71,8 @@ pub enum ListenerCertificate {
     /// What the Kubernetes Secret `source` (`namespace/name`) holds now.
     Current {
         source: String,
+        /// The first Ingress that names that Secret.
+        ingress: Name,
         certificate: Arc<Certificate>,
     },
     /// A Barbican secret that is being served and has no usable successor.
@@ -80,6 +87,10 @@ pub struct Route {
     pub action: Action<String>,
     /// Whose route it is, on a load balancer that spans namespaces. Empty on any other.
     pub namespace: String,
+    /// The Ingress that the route is written for.
+    pub source: Name,
+    /// For a route that enforces a guard, the pools that its requests would otherwise reach.
+    pub protects: BTreeSet<String>,
 }
 
 /// A pool to be. Without members it answers 503.
@@ -87,8 +98,19 @@ pub struct Route {
 pub struct Backend {
     /// For people, such as `Service shop/web:80`.
     pub label: String,
+    /// The Ingress whose pool it is. `None` for a pool that all share.
+    pub source: Option<Name>,
     pub protocol: PoolProtocol,
     pub settings: PoolSettings,
     pub members: BTreeSet<SocketAddr>,
     pub check: Option<Check>,
+}
+
+/// Members that must leave an existing pool at once, whatever else is planned or fails.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Revocation {
+    /// All of them, because the routes of the pool's Ingress are closed.
+    Closed,
+    /// These, because their port or address may now belong to another Service.
+    Stale(BTreeSet<SocketAddr>),
 }

@@ -20,6 +20,8 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::model::{CONTROLLER, Name};
+
 const FORMAT: &str = "oic1";
 const PREFIX: &str = "kube_ingress_";
 const KEPT: &str = "kept";
@@ -47,6 +49,36 @@ pub enum Owner {
 }
 
 impl Owner {
+    /// The owner of the load balancer that an Ingress has to itself.
+    pub fn alone(Name { namespace, name }: &Name) -> Self {
+        Self::Ingress {
+            namespace: namespace.clone(),
+            name: name.clone(),
+        }
+    }
+
+    /// The owner with this key that a load balancer's name tells of, unless the name was shortened.
+    pub fn in_name(load_balancer: &str, key: &Key) -> Option<Self> {
+        let (name, before, first) = load_balancer.rsplit('_').map(str::to_owned).next_tuple()?;
+        let owners = [
+            Self::alone(&Name::new(before, &name)),
+            Self::Group {
+                namespace: first,
+                name: name.clone(),
+            },
+            Self::ClassGroup { name },
+        ];
+        owners.into_iter().find(|owner| owner.key() == *key)
+    }
+
+    /// The Ingress, unless it is a group.
+    pub fn ingress(&self) -> Option<Name> {
+        match self {
+            Self::Ingress { namespace, name } => Some(Name::new(namespace, name)),
+            Self::Group { .. } | Self::ClassGroup { .. } => None,
+        }
+    }
+
     pub fn namespace(&self) -> Option<&str> {
         match self {
             Self::Ingress { namespace, .. } | Self::Group { namespace, .. } => Some(namespace),
@@ -189,6 +221,8 @@ impl fmt::Display for Mark {
 pub struct Identity {
     pub cluster_name: String,
     pub class: String,
+    /// What the `spec.controller` of an IngressClass must say.
+    pub controller: String,
     cluster_id: String,
 }
 
@@ -199,12 +233,27 @@ impl Identity {
         Self {
             cluster_name: cluster_name.to_owned(),
             class: class.to_owned(),
+            controller: CONTROLLER.to_owned(),
             // A digest is plain itself, so copying it into `cluster-id` names the same cluster.
             cluster_id: if fits {
                 cluster_id.to_owned()
             } else {
                 digest(cluster_id, 32)
             },
+        }
+    }
+
+    pub fn with_controller(self, controller: &str) -> Self {
+        let controller = controller.to_owned();
+        Self { controller, ..self }
+    }
+
+    /// The `cluster-name` as marks and state annotations have it. It includes a `controller-name`
+    /// other than the default, so that two installations in one cluster own different objects.
+    pub fn installation(&self) -> String {
+        match self.controller.as_str() {
+            CONTROLLER => self.cluster_name.clone(),
+            controller => format!("{}@{controller}", self.cluster_name),
         }
     }
 
@@ -217,7 +266,7 @@ impl Identity {
     pub fn owns(&self, mark: &Mark) -> bool {
         self.is_cluster_of(mark)
             && (mark.class == digest(&self.class, 8)
-                || mark.cluster_name == digest(&self.cluster_name, 8))
+                || mark.cluster_name == digest(&self.installation(), 8))
     }
 
     /// Whether the mark is ours, and names the load balancer `key`.
@@ -229,7 +278,7 @@ impl Identity {
     pub fn wrote(&self, mark: &Mark) -> bool {
         self.is_cluster_of(mark)
             && mark.class == digest(&self.class, 8)
-            && mark.cluster_name == digest(&self.cluster_name, 8)
+            && mark.cluster_name == digest(&self.installation(), 8)
     }
 
     pub fn load_balancer_name(&self, owner: &Owner) -> String {
@@ -286,7 +335,7 @@ impl Identity {
     fn mark(&self, owner: &Owner, word: Option<&str>) -> Mark {
         Mark {
             cluster_id: self.cluster_id.clone(),
-            cluster_name: digest(&self.cluster_name, 8),
+            cluster_name: digest(&self.installation(), 8),
             class: digest(&self.class, 8),
             namespace: namespace_digest(owner.namespace()),
             key: owner.key(),
@@ -297,6 +346,17 @@ impl Identity {
     fn short_cluster_name(&self) -> String {
         shorten(self.cluster_name.clone(), MAX_CLUSTER_NAME)
     }
+}
+
+/// The description of a floating IP, changed to say that the address is kept.
+pub fn kept(description: &str) -> Option<String> {
+    let (head, rest) = description.rsplit_once(&format!(" [{FORMAT}:"))?;
+    let (_, tail) = rest.split_once(']')?;
+    let mark = Mark {
+        word: Some(KEPT.to_owned()),
+        ..Mark::in_description(description)?
+    };
+    Some(fit(head.to_owned(), &format!(" [{mark}]{tail}")))
 }
 
 /// Whether the secret of this name was made from the Kubernetes Secret `source`.
@@ -312,6 +372,12 @@ pub fn secret_fingerprint(name: &str) -> Option<&str> {
 /// A pool's name, from words that tell it from the others on its load balancer.
 pub fn pool_name(words: &[&str]) -> String {
     shorten(format!("{PREFIX}{}", words.join("_")), MAX_TEXT)
+}
+
+/// The reverse of [`pool_name`]. Of a name that was shortened, the last word is incomplete.
+pub fn pool_words(name: &str) -> Vec<&str> {
+    let words = name.strip_prefix(PREFIX).map(|words| words.split('_'));
+    words.into_iter().flatten().collect()
 }
 
 pub fn is_pool_name(name: &str) -> bool {

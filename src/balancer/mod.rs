@@ -18,7 +18,7 @@ mod parts;
 mod step;
 
 pub use capabilities::{Capabilities, Feature, Version};
-pub use desired::{Address, Backend, Desired, Frontend, ListenerCertificate, Route};
+pub use desired::{Address, Backend, Desired, Frontend, ListenerCertificate, Revocation, Route};
 pub use firewall::{FirewallStep, NetworkPort, Opening, SecurityGroup, Subnet};
 pub use mark::{Identity, Key, Mark, Origin, Owner};
 pub use observed::{
@@ -27,6 +27,6 @@ pub use observed::{
 };
 pub use parts::{
     Action, Affinity, Algorithm, Check, Compare, Field, Id, ListenerSettings, PoolProtocol,
-    PoolSettings, Port, Rule, Tuning,
+    PoolSettings, Port, Rule, Tuning, is_within,
 };
 pub use step::{Site, Step};

@@ -3,8 +3,9 @@
 //! A child is `faulty` when it is in `ERROR`, or was switched off or reweighted by hand in a way
 //! that no other field shows. Writing it again repairs either.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -12,6 +13,8 @@ use serde::Serialize;
 use super::{
     Action, Check, Id, ListenerSettings, Mark, PoolProtocol, PoolSettings, Port, Rule, legacy, mark,
 };
+use crate::certificate::Certificate;
+use crate::model::Name;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Observed {
@@ -22,6 +25,9 @@ pub struct Observed {
     pub floating_ips: Vec<FloatingIp>,
     /// Those that carry its mark or its Go name, and all that its listener uses and that exist.
     pub secrets: Vec<StoredSecret>,
+    /// For a group, the contents of the secrets in use that no Kubernetes Secret holds any more.
+    /// `None` if Barbican does not give them out.
+    pub certificates: BTreeMap<Id, Option<Arc<Certificate>>>,
 }
 
 impl Observed {
@@ -32,6 +38,26 @@ impl Observed {
 
     pub fn pools(&self) -> &[Pool] {
         self.load_balancer.as_ref().map_or(&[], |lb| &lb.pools)
+    }
+
+    pub fn listeners(&self) -> &[Listener] {
+        self.load_balancer.as_ref().map_or(&[], |lb| &lb.listeners)
+    }
+
+    /// The pools that a live policy or a default leads to.
+    pub fn routed_pools(&self) -> impl Iterator<Item = &Pool> {
+        let routed = self.listeners().iter().flat_map(|listener| {
+            let live = listener.policies.iter().filter(|policy| policy.is_live());
+            live.filter_map(|policy| policy.config.action.pool())
+                .chain(&listener.config.default_pool)
+        });
+        let routed: HashSet<_> = routed.collect();
+        (self.pools().iter()).filter(move |pool| routed.contains(&pool.id))
+    }
+
+    /// The floating IP on the load balancer's VIP.
+    pub fn attached(&self) -> Option<&FloatingIp> {
+        self.floating_ips.iter().find(|ip| self.is_attached(ip))
     }
 
     pub fn head(&self) -> Option<&Head> {
@@ -195,6 +221,20 @@ impl Pool {
         self.members.iter().map(|member| member.address).collect()
     }
 
+    /// The Ingress that its name tells of.
+    pub fn ingress(&self) -> Option<Name> {
+        let words = mark::pool_words(&self.name);
+        Some(Name::new(*words.first()?, *words.get(1)?)).filter(|_| words.len() > 2)
+    }
+
+    /// The Service that its name tells of. Its members change to another's before its name does.
+    pub fn service(&self) -> Option<Name> {
+        match mark::pool_words(&self.name)[..] {
+            [namespace, _, service, _] => Some(Name::new(namespace, service)),
+            _ => None,
+        }
+    }
+
     /// Whether we, or the Go controller, named it.
     pub fn has_our_name(&self) -> bool {
         mark::is_pool_name(&self.name) || legacy::is_pool_name(&self.name)
@@ -241,6 +281,13 @@ pub struct FloatingIp {
     pub address: IpAddr,
     pub description: String,
     pub port: Option<Id>,
+}
+
+impl FloatingIp {
+    /// Whether its mark says that it outlives its load balancer.
+    pub fn is_kept(&self) -> bool {
+        Mark::in_description(&self.description).is_some_and(|mark| mark.is_kept())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -56,6 +56,20 @@ pub struct ListenerSettings {
     pub tuning: Tuning,
 }
 
+/// Whether the allow-list `outer` admits everyone whom `inner` admits. An empty one admits all.
+pub fn is_within(inner: &BTreeSet<IpNet>, outer: &BTreeSet<IpNet>) -> bool {
+    if outer.is_empty() || inner.is_empty() {
+        return outer.is_empty();
+    }
+    let outer = IpNet::aggregate(&outer.iter().copied().collect());
+    inner.iter().all(|network| {
+        let around = outer.partition_point(|other| other.broadcast() < network.addr());
+        outer
+            .get(around)
+            .is_some_and(|other| other.contains(network))
+    })
+}
+
 /// Listener fields, under Octavia's names, whose defaults belong to the cloud's operator.
 ///
 /// `None` leaves a field to the cloud. Octavia shows a default like any other value, so the

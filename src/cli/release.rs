@@ -45,10 +45,10 @@ pub async fn run(path: &Path, yes: bool) -> Result<(), Error> {
 
 async fn held(cluster: &Cluster, config: &Config) -> Result<Vec<Arc<Ingress>>, Error> {
     let all = cluster.ingresses_now(None).await?.ingresses.into_values();
+    // A record does not hold the cluster's id.
+    let identity = config.identity("");
     let ours = |ingress: &Arc<Ingress>| {
-        ingress.is_held()
-            && Record::of(ingress)
-                .is_none_or(|record| record.is_by(&config.cluster_name, &config.ingress.class))
+        ingress.is_held() && Record::of(ingress).is_none_or(|record| record.is_by(&identity))
     };
     Ok(all.filter(ours).collect())
 }

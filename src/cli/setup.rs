@@ -66,7 +66,8 @@ pub async fn refuse_if_running(cluster: &Cluster, config: &Config) -> Result<(),
         .ingresses
         .values()
         .filter_map(|ingress| Record::of(ingress));
-    let namesakes = records.filter(|record| record.cluster == config.cluster_name);
+    let installation = config.identity("").installation();
+    let namesakes = records.filter(|record| record.cluster == installation);
     let classes = namesakes
         .map(|record| record.class)
         .chain([config.ingress.class.clone()]);

@@ -27,6 +27,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use crate::balancer::Identity;
 use crate::model::CONTROLLER;
 use crate::model::selector::Selector;
 pub use error::{Error, Origin, Warning};
@@ -126,6 +127,12 @@ pub struct Http {
 }
 
 impl Config {
+    /// This controller, as its marks name it in the cluster with this id.
+    pub fn identity(&self, cluster_id: &str) -> Identity {
+        Identity::new(&self.cluster_name, cluster_id, &self.ingress.class)
+            .with_controller(&self.ingress.controller_name)
+    }
+
     /// Reads the file at `path`, the files that it names, and the process's environment.
     pub fn load(path: impl AsRef<Path>) -> Result<Loaded, Error> {
         let environment = std::env::vars_os()

@@ -30,8 +30,20 @@ pub enum Key {
     BackendProtocol,
 }
 
+impl Key {
+    /// Our own name for it, with the prefix.
+    pub fn full_name(self) -> String {
+        let short = KNOWN.iter().find(|row| row.0 == self).map(|row| row.1);
+        format!("{PREFIX}{}", short.unwrap_or_default())
+    }
+}
+
 const FORCE_REDIRECT: &str = "force-ssl-redirect";
 const CANARY: &str = "canary";
+const USE_REGEX: &str = "use-regex";
+const REWRITE_TARGET: &str = "rewrite-target";
+/// The end of every prefix that Ingress controllers use, and by itself ingress-nginx's old one.
+const COMMON_PREFIX: &str = "ingress.kubernetes.io/";
 
 /// Our name for each, and the names under ingress-nginx's prefix. The first that is set wins.
 #[rustfmt::skip]
@@ -59,21 +71,43 @@ pub const KNOWN: [(Key, &str, &[&str]); 21] = [
     (Key::BackendProtocol, "backend-protocol", &["backend-protocol"]),
 ];
 
-/// Those of ingress-nginx that protect an application or choose its requests. A `*` stands for
-/// any text.
-pub const UNENFORCED: [&str; 11] = [
+/// The annotations of ingress-nginx that protect an application, and that Octavia cannot enforce.
+/// A `*` stands for any text.
+pub const GUARDS: [&str; 7] = [
     "auth-*",
     "denylist-source-range",
+    "blacklist-source-range",
     "*-snippet",
     "enable-modsecurity",
     "enable-owasp-core-rules",
     "modsecurity-*",
+];
+
+/// The guards that hold for the whole host in ingress-nginx, not only for the Ingress's paths.
+const HOST_GUARDS: [&str; 2] = ["auth-tls-*", "server-snippet"];
+
+/// The other annotations of ingress-nginx without which an Ingress would get the wrong requests.
+pub const UNENFORCED: [&str; 5] = [
     CANARY,
-    "use-regex",
+    USE_REGEX,
     "permanent-redirect",
     "temporal-redirect",
     "ssl-passthrough",
 ];
+
+/// Whether an annotation of this name can bear on a load balancer.
+pub fn is_relevant(name: &str) -> bool {
+    name.starts_with(PREFIX) || name.starts_with(NGINX_PREFIX) || foreign_guard(name).is_some()
+}
+
+/// The short name of a guard or an allow-list under another controller's prefix. Whoever wrote it
+/// meant to protect the application.
+fn foreign_guard(name: &str) -> Option<&str> {
+    let (controller, short) = name.split_once(COMMON_PREFIX)?;
+    let is_allow_list = (KNOWN.iter()).any(|row| row.0 == Key::AllowList && row.2.contains(&short));
+    let protects = is_allow_list || fits_any(&GUARDS, short);
+    (protects && (controller.is_empty() || controller.ends_with('.'))).then_some(short)
+}
 
 /// An annotation as it was written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,7 +143,7 @@ impl Entry<'_> {
 pub enum Stray<'a> {
     /// Under our prefix, with the nearest known name.
     Unknown(&'a str, Option<&'static str>),
-    /// One of [`UNENFORCED`].
+    /// One of [`GUARDS`] or [`UNENFORCED`].
     Unenforced(&'a str),
     /// Any other of ingress-nginx.
     Ignored(&'a str),
@@ -120,6 +154,12 @@ pub enum Stray<'a> {
 pub struct Annotations<'a> {
     entries: BTreeMap<Key, Entry<'a>>,
     pub strays: Vec<Stray<'a>>,
+    /// The name of one of [`GUARDS`] that is set.
+    pub guard: Option<&'a str>,
+    /// The name of one that holds for the whole host.
+    pub host_guard: Option<&'a str>,
+    /// The name of an annotation that makes ingress-nginx read the paths as regexes.
+    pub patterns: Option<&'a str>,
 }
 
 impl<'a> Annotations<'a> {
@@ -129,7 +169,7 @@ impl<'a> Annotations<'a> {
             let value = value.trim();
             let known = if let Some(short) = name.strip_prefix(PREFIX) {
                 read.look_up_ours(name, short)
-            } else if let Some(short) = name.strip_prefix(NGINX_PREFIX) {
+            } else if let Some(short) = name.strip_prefix(NGINX_PREFIX).or(foreign_guard(name)) {
                 read.look_up_nginx(name, short, value)
             } else {
                 None
@@ -170,7 +210,7 @@ impl<'a> Annotations<'a> {
     }
 
     fn look_up_nginx(&mut self, name: &'a str, short: &str, value: &str) -> Option<(Key, Source)> {
-        let switched_off = value.is_empty() || boolean(value) == Some(false);
+        let switched_off = ["", "none"].contains(&value) || boolean(value) == Some(false);
         let known = KNOWN.iter().find_map(|(key, _, names)| {
             let place = names.iter().position(|name| *name == short)?;
             Some((*key, Source::Nginx(place)))
@@ -178,11 +218,16 @@ impl<'a> Annotations<'a> {
         if known.is_some() {
             return known.filter(|_| !(short == FORCE_REDIRECT && switched_off));
         }
-        if !UNENFORCED.iter().any(|pattern| fits(pattern, short)) {
+        let is_guard = fits_any(&GUARDS, short);
+        if !is_guard && !UNENFORCED.contains(&short) {
             self.strays.push(Stray::Ignored(name));
         } else if !switched_off {
             self.strays.push(Stray::Unenforced(name));
         }
+        let set_if = |applies: bool| (applies && !switched_off).then_some(name);
+        self.guard = self.guard.or(set_if(is_guard));
+        self.host_guard = self.host_guard.or(set_if(fits_any(&HOST_GUARDS, short)));
+        self.patterns = (self.patterns).or(set_if([USE_REGEX, REWRITE_TARGET].contains(&short)));
         None
     }
 
@@ -192,7 +237,8 @@ impl<'a> Annotations<'a> {
         if entry.value.is_empty() && ![Key::Group, Key::AllowList].contains(&key) {
             return;
         }
-        if self.get(key).is_none_or(|held| entry.source < held.source) {
+        let rank = |it: Entry| (it.source, !it.name.starts_with(NGINX_PREFIX));
+        if self.get(key).is_none_or(|held| rank(entry) < rank(held)) {
             self.entries.insert(key, entry);
         }
     }
@@ -207,9 +253,11 @@ pub fn boolean(text: &str) -> Option<bool> {
     }
 }
 
-fn fits(pattern: &str, name: &str) -> bool {
-    match pattern.split_once('*') {
-        Some((head, tail)) => name.starts_with(head) && name.ends_with(tail),
-        None => name == pattern,
-    }
+fn fits_any(patterns: &[&str], name: &str) -> bool {
+    patterns
+        .iter()
+        .any(|pattern| match pattern.split_once('*') {
+            Some((head, tail)) => name.starts_with(head) && name.ends_with(tail),
+            None => name == *pattern,
+        })
 }

@@ -83,7 +83,7 @@ pub struct Ingress {
     pub class_name: Option<String>,
     /// The annotation [`STATE`].
     pub state: Option<String>,
-    /// The others that bear on us: ours and those of ingress-nginx, under their full names.
+    /// The others that [`super::annotations::is_relevant`] accepts, under their full names.
     pub annotations: BTreeMap<String, String>,
     /// It carries the label of cert-manager's HTTP-01 solver.
     pub acme_solver: bool,
@@ -116,6 +116,12 @@ impl Ingress {
     pub fn targets(&self) -> impl Iterator<Item = &Target> {
         let of_paths = self.paths().map(|path| &path.target);
         of_paths.chain(&self.default_backend)
+    }
+
+    /// The Services that it names, repeats included.
+    pub fn services(&self) -> impl Iterator<Item = Name> {
+        let names = self.targets().filter_map(Target::service);
+        names.map(|name| Name::new(&self.name.namespace, name))
     }
 
     /// The TLS Secrets that it names, repeats included.
@@ -158,6 +164,15 @@ pub enum Target {
     },
     /// A `resource` backend, as `Kind/name`. None can be served.
     Resource(String),
+}
+
+impl Target {
+    pub fn service(&self) -> Option<&str> {
+        match self {
+            Self::Service { name, .. } => Some(name),
+            Self::Resource(_) => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -118,6 +118,25 @@ impl Error {
         }
     }
 
+    /// The message without the request's body, and without words that may quote from it.
+    pub fn without_body(&self) -> String {
+        let Some(call) = self.call() else {
+            return self.to_string();
+        };
+        let outcome = match self {
+            Self::Refused { refusal, .. } if self.kind() == Kind::Quota => {
+                format!("answered {refusal}")
+            }
+            Self::Refused { refusal, .. } => format!("answered {}", refusal.status),
+            _ => "got no usable answer".to_owned(),
+        };
+        let id = call
+            .request_id
+            .iter()
+            .map(|id| format!(" (request id {id})"));
+        format!("{call} {outcome}{}", id.collect::<String>())
+    }
+
     pub fn call(&self) -> Option<&Call> {
         match self {
             Self::LogIn(_) | Self::Scope | Self::FindEndpoint { .. } => None,

@@ -2,9 +2,10 @@
 
 use std::net::IpAddr;
 
-use super::{Context, Script, Stage};
+use super::script::{Script, Terms};
+use super::{Context, Readiness, Stage, Urgency};
 use crate::balancer::{
-    Address, Desired, FloatingIp, Head, Id, Mark, Observed, Origin, Step, legacy,
+    Address, Desired, FloatingIp, Head, Id, Mark, Observed, Origin, Step, legacy, mark,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -20,6 +21,8 @@ pub enum Refusal {
          clear its description to free it"
     )]
     Reserved(IpAddr),
+    #[error("floating IP {0} is named for another load balancer, which has it first: name another")]
+    Claimed(IpAddr),
     #[error("a public address needs octavia.floating-network-id in the controller's config")]
     NoNetwork,
     #[error("floating IPs are IPv4 only, so the address is the load balancer's own IPv6 one")]
@@ -57,7 +60,15 @@ impl<'a> AddressPlan<'a> {
         };
         match plan.want() {
             Ok(wanted) => plan.wanted = wanted,
-            Err(refusal) => plan.refusal = Some(refusal),
+            Err(refusal) => {
+                // The published address was detached to make room for the one that is refused.
+                let published = |ip: &&FloatingIp| context.published.contains(&ip.address);
+                let detached = plan.allocated().filter(|_| observed.attached().is_none());
+                plan.wanted = detached
+                    .filter(published)
+                    .map_or(Wanted::AsItIs, Wanted::Existing);
+                plan.refusal = Some(refusal);
+            }
         }
         plan
     }
@@ -111,6 +122,8 @@ impl<'a> AddressPlan<'a> {
         };
         if reserved {
             Err(Refusal::Reserved(address))
+        } else if self.context.reserved.contains(&address) && !self.is_attached(ip) {
+            Err(Refusal::Claimed(address))
         } else {
             Ok(ip)
         }
@@ -119,7 +132,7 @@ impl<'a> AddressPlan<'a> {
     /// The address to go on using: the one that clients know, if there are several.
     fn allocated(&self) -> Option<&'a FloatingIp> {
         // A kept address on another port was passed on. Any other was moved away by hand.
-        let available = |ip: &FloatingIp| !is_kept(ip) || !self.observed.is_elsewhere(ip);
+        let available = |ip: &FloatingIp| !ip.is_kept() || !self.observed.is_elsewhere(ip);
         let usable = |ip: &&FloatingIp| {
             (self.is_ours(ip) && available(ip)) || (self.is_attached(ip) && self.predates_us(ip))
         };
@@ -138,13 +151,34 @@ impl<'a> AddressPlan<'a> {
         for ip in &self.observed.floating_ips {
             let in_use = self.stays(ip);
             let ours = self.is_ours(ip) && (in_use || !self.observed.is_elsewhere(ip));
+            let marks_before = script.steps.len();
             if ours && self.keep_marked(ip, in_use, script) == Fate::Release {
                 self.surplus.push(ip);
+            } else if !ours && self.is_taken_over(ip) {
+                let description = mark::kept(&ip.description);
+                mark(
+                    ip,
+                    description.unwrap_or_else(|| self.description(true)),
+                    true,
+                    script,
+                );
             }
             if matches!(self.wanted, Wanted::Nothing) && self.must_go(ip) {
-                detach(ip, Stage::Prepare, script);
+                let mut terms = Terms::serve(None).at(Stage::Prepare).with(Urgency::Close);
+                if script.steps.len() > marks_before {
+                    terms = terms.after(Readiness::Waiting);
+                }
+                script.restrictions = detach(ip, terms, script);
             }
         }
+    }
+
+    /// Whether this named address was allocated for another of our load balancers, whose mark
+    /// would have it released one day.
+    fn is_taken_over(&self, ip: &FloatingIp) -> bool {
+        matches!(self.wanted, Wanted::Existing(wanted) if wanted.id == ip.id)
+            && Mark::in_description(&ip.description)
+                .is_some_and(|mark| self.context.identity.owns(&mark) && !mark.is_kept())
     }
 
     pub fn expose(&self, head: &Head, script: &mut Script) {
@@ -173,32 +207,34 @@ impl<'a> AddressPlan<'a> {
                 )
             }
         };
-        // A port takes one floating IP.
-        for ip in self
-            .observed
-            .floating_ips
-            .iter()
-            .filter(|ip| self.is_attached(ip))
-        {
-            detach(ip, Stage::Expose, script);
+        let mut terms = Terms::serve(None)
+            .at(Stage::Expose)
+            .after(script.after_routing());
+        if self.context.is_closing() {
+            terms = terms.after(Readiness::Waiting);
         }
-        script.push(Stage::Expose, says, step);
+        // An address that has clients elsewhere moves only once every route answers here.
+        if matches!(self.wanted, Wanted::Existing(ip) if ip.port.is_some()) {
+            let routes = script.after_all(|planned| planned.urgency == Urgency::Serve);
+            terms = terms.at(Stage::Serve).after(routes);
+        }
+        // A port takes one floating IP.
+        if let Some(ip) = self.observed.attached() {
+            terms = terms.after(detach(ip, terms, script));
+        }
+        script.push(terms, says, step);
     }
 
     pub fn tidy(&self, script: &mut Script) {
-        self.surplus
-            .iter()
-            .for_each(|ip| release(ip, Stage::Tidy, script));
+        let moves = script.after_all(|planned| planned.step.is_for_neutron());
+        for ip in &self.surplus {
+            release(ip, Terms::tidy(None).after(moves), script);
+        }
     }
 
     /// The address to publish, and why it is not the one that was asked for.
     pub fn outcome(self) -> (Option<IpAddr>, Option<Refusal>) {
-        let attached = self
-            .observed
-            .floating_ips
-            .iter()
-            .find(|ip| self.is_attached(ip));
-        let attached = attached.map(|ip| ip.address);
+        let attached = self.observed.attached().map(|ip| ip.address);
         let address = match (&self.wanted, &self.refusal) {
             (Wanted::Existing(ip), _) => Some(ip.address),
             (Wanted::New(_), _) => None,
@@ -216,7 +252,7 @@ impl<'a> AddressPlan<'a> {
             !matches!(self.wanted, Wanted::AsItIs) && (in_use || self.is_attached(ip));
         let kept = self.desired.keep_address
             || self.desired.address.names(ip.address)
-            || (is_kept(ip) && !annotations_apply);
+            || (ip.is_kept() && !annotations_apply);
         let current = Mark::in_description(&ip.description)
             .is_some_and(|mark| self.context.identity.wrote(&mark) && mark.is_kept() == kept);
         if !current {
@@ -282,15 +318,11 @@ enum Fate {
     Release,
 }
 
-pub(super) fn is_kept(ip: &FloatingIp) -> bool {
-    Mark::in_description(&ip.description).is_some_and(|mark| mark.is_kept())
-}
-
 pub(super) fn mark(ip: &FloatingIp, description: String, kept: bool, script: &mut Script) {
     let fate = if kept { "kept" } else { "released" };
     let says = format!("mark floating IP {} to be {fate} after use", ip.address);
     script.push(
-        Stage::Prepare,
+        Terms::serve(None).at(Stage::Prepare).with(Urgency::Close),
         says,
         Step::MarkFloatingIp {
             id: ip.id.clone(),
@@ -299,12 +331,12 @@ pub(super) fn mark(ip: &FloatingIp, description: String, kept: bool, script: &mu
     );
 }
 
-pub(super) fn release(ip: &FloatingIp, stage: Stage, script: &mut Script) {
+pub(super) fn release(ip: &FloatingIp, terms: Terms, script: &mut Script) {
     let says = format!("release floating IP {}", ip.address);
-    script.push(stage, says, Step::ReleaseFloatingIp { id: ip.id.clone() });
+    script.push(terms, says, Step::ReleaseFloatingIp { id: ip.id.clone() });
 }
 
-fn detach(ip: &FloatingIp, stage: Stage, script: &mut Script) {
+fn detach(ip: &FloatingIp, terms: Terms, script: &mut Script) -> Readiness {
     let says = format!("detach floating IP {}", ip.address);
-    script.push(stage, says, Step::DetachFloatingIp { id: ip.id.clone() });
+    script.push(terms, says, Step::DetachFloatingIp { id: ip.id.clone() })
 }

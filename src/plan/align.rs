@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 
-use crate::balancer::{Listener, Policy, Route, Rule};
+use crate::balancer::{Listener, Policy, Pool, Route, Rule};
 
 pub(super) struct Alignment<'a> {
     pub routes: &'a [Route],
@@ -26,7 +26,7 @@ pub(super) enum Place {
 }
 
 impl<'a> Alignment<'a> {
-    pub fn new(routes: &'a [Route], listener: Option<&'a Listener>) -> Self {
+    pub fn new(routes: &'a [Route], listener: Option<&'a Listener>, pools: &[Pool]) -> Self {
         let policies = listener.map_or(&[][..], |listener| &listener.policies);
         let mut taken = vec![false; policies.len()];
         let mut take = |index: usize| {
@@ -62,11 +62,20 @@ impl<'a> Alignment<'a> {
             .filter(|(index, _)| take(*index));
         let (mut drafts, mut surplus): (Vec<_>, Vec<_>) =
             unused.partition(|(_, policy)| dark || !policy.is_live());
-        for (route, place) in routes.iter().zip(&mut places) {
-            if *place == Place::Missing
-                && let Some(best) = best_draft(&drafts, route)
-            {
-                *place = Place::Draft(drafts.remove(best).0);
+        // Several Ingresses build at once, so a draft is first for the route whose target it has.
+        let names: HashMap<_, _> = pools.iter().map(|pool| (&pool.id, &pool.name)).collect();
+        let has_target = |route: &Route, policy: &Policy| {
+            let name = |id| names.get(id).map(ToString::to_string);
+            policy.config.action.try_map(name).as_ref() == Some(&route.action)
+        };
+        for strict in [true, false] {
+            for (route, place) in routes.iter().zip(&mut places) {
+                let suits = |policy: &Policy| !strict || has_target(route, policy);
+                if *place == Place::Missing
+                    && let Some(best) = best_draft(&drafts, route, suits)
+                {
+                    *place = Place::Draft(drafts.remove(best).0);
+                }
             }
         }
 
@@ -80,14 +89,18 @@ impl<'a> Alignment<'a> {
         }
     }
 
-    /// Whether every route is live and in its place, so that no request is about to change routes
-    /// except by a deletion.
-    pub fn is_settled(&self) -> bool {
-        let indices = self.places.iter().map(|place| match place {
-            Place::Live(index) => Some(index),
+    /// The routes that are about to take requests from others: those that are not live, and all
+    /// of them if some are out of order.
+    pub fn unsettled(&self) -> impl Iterator<Item = &'a Route> {
+        let index = |place: &Place| match place {
+            Place::Live(index) => Some(*index),
             _ => None,
-        });
-        indices.clone().all(|index| index.is_some()) && indices.is_sorted()
+        };
+        let in_order = self.places.iter().filter_map(index).is_sorted();
+        let places = self.routes.iter().zip(&self.places);
+        places.filter_map(move |(route, place)| {
+            (!in_order || index(place).is_none()).then_some(route)
+        })
     }
 
     pub fn live(&self) -> impl Iterator<Item = (&'a Route, &'a Policy)> {
@@ -102,12 +115,17 @@ impl<'a> Alignment<'a> {
 }
 
 /// The draft that is furthest along toward `route`.
-fn best_draft(drafts: &[(usize, &Policy)], route: &Route) -> Option<usize> {
+fn best_draft(
+    drafts: &[(usize, &Policy)],
+    route: &Route,
+    suits: impl Fn(&Policy) -> bool,
+) -> Option<usize> {
     let fits = |policy: &Policy| {
         let mut rules = policy.rules.iter().map(|stored| &stored.rule);
         policy.config.action.phase() == route.action.phase()
             && rules.clone().all(|rule| route.rules.contains(rule))
             && rules.all_unique()
+            && suits(policy)
     };
     let fitting = drafts
         .iter()

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
-use super::{Context, Script, Stage, words};
+use super::script::{Script, Terms};
+use super::secrets::Certificates;
+use super::{Context, words};
 use crate::balancer::{
     Action, Desired, Feature, Frontend, Head, Id, Listener, ListenerConfig, LoadBalancer, Member,
     Monitor, Origin, Policy, PolicyConfig, Pool, Port, Route, Site, Step, StoredRule,
@@ -23,7 +25,7 @@ const RULE_BYTES: usize = 80;
 pub(super) fn create(
     context: &Context<'_>,
     desired: &Desired,
-    certificates: &[Id],
+    certificates: &Certificates<'_>,
     script: &mut Script,
 ) -> LoadBalancer {
     let Context {
@@ -47,7 +49,7 @@ pub(super) fn create(
             .map(|f| f.settings.allowed.len())
             .sum();
         let fixed =
-            LOAD_BALANCER_BYTES + certificates.len() * CERTIFICATE_BYTES + cidrs * CIDR_BYTES;
+            LOAD_BALANCER_BYTES + certificates.ids.len() * CERTIFICATE_BYTES + cidrs * CIDR_BYTES;
         if let Some(room) = context.capabilities.body_limit.checked_sub(fixed) {
             let builder = Builder {
                 context,
@@ -57,7 +59,7 @@ pub(super) fn create(
                 full: false,
                 pools: BTreeMap::new(),
             };
-            (tree.listeners, tree.pools) = builder.populate(certificates);
+            (tree.listeners, tree.pools) = builder.populate(&certificates.ids);
         }
     }
     let flavor_id = desired
@@ -69,8 +71,8 @@ pub(super) fn create(
         ..context.site.clone()
     };
     let says = words::create(&tree, desired);
-    script.push(
-        Stage::Serve,
+    script.require(
+        Terms::serve(None).after(certificates.stored),
         says,
         Step::CreateLoadBalancer {
             tree: Box::new(tree.clone()),
@@ -92,10 +94,10 @@ pub(super) fn members_bytes<'a>(
         .sum()
 }
 
-struct Builder<'a> {
+struct Builder<'a, 's> {
     context: &'a Context<'a>,
     desired: &'a Desired,
-    script: &'a mut Script,
+    script: &'a mut Script<'s>,
     /// The bytes that are left.
     room: usize,
     /// A route did not fit, so none after it is tried.
@@ -103,7 +105,7 @@ struct Builder<'a> {
     pools: BTreeMap<&'a str, Pool>,
 }
 
-impl<'a> Builder<'a> {
+impl<'a> Builder<'a, '_> {
     /// Routes go in before members: a route that is left out costs several writes, a pool's members one.
     fn populate(mut self, certificates: &[Id]) -> (Vec<Listener>, Vec<Pool>) {
         let frontends = self.desired.frontends.iter();

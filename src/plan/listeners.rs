@@ -1,27 +1,41 @@
 //! One listener, through the phases of a plan.
 
-use std::collections::BTreeSet;
-
-use ipnet::IpNet;
+use std::collections::HashSet;
 
 use super::align::Alignment;
-use super::policies::{self, Policies};
+use super::policies::{self, Policies, Progress};
 use super::pools::Pools;
-use super::{Script, Stage, secrets, words};
-use crate::balancer::{Desired, Frontend, Head, Id, ListenerConfig, LoadBalancer, Port, Step};
+use super::scope::{Scope, Unfinished};
+use super::script::{Script, Terms};
+use super::secrets::{self, Certificates};
+use super::{Context, Readiness, Urgency, words};
+use crate::balancer::{
+    Desired, Frontend, Head, Id, ListenerConfig, LoadBalancer, Policy, Port, Route, Step, is_within,
+};
+use crate::model::Name;
 
 pub(super) struct ListenerPlan<'a> {
+    context: &'a Context<'a>,
     port: Port,
     head: &'a Head,
     frontend: Option<&'a Frontend>,
-    certificates: Vec<Id>,
+    certificates: &'a Certificates<'a>,
     /// Certificates that have to stay until the routes are done.
     departing: Vec<Id>,
     alignment: Alignment<'a>,
+    /// Set while port 443 is built beside a port 80 that answers: the Ingress that waits for it.
+    built_for: Option<&'a Name>,
     /// The listener as the steps so far leave it.
     state: Option<State>,
     /// Surplus policies that those steps have dealt with.
     removed: Vec<&'a Id>,
+    /// The readiness of a step that follows the listener's create, and all its writes so far.
+    created: Readiness,
+    written: Readiness,
+    /// The readiness of a step that counts on the listener answering, and on its new certificates.
+    enabled: Readiness,
+    certified: Readiness,
+    unfinished: Unfinished<'a>,
 }
 
 struct State {
@@ -32,33 +46,37 @@ struct State {
 
 impl<'a> ListenerPlan<'a> {
     pub fn new(
+        context: &'a Context<'a>,
         port: Port,
         desired: &'a Desired,
         load_balancer: &'a LoadBalancer,
-        certificates: &[Id],
+        certificates: &'a Certificates<'a>,
     ) -> Self {
         let frontend = desired.frontends.get(&port);
-        let listener = load_balancer
-            .listeners
-            .iter()
-            .find(|listener| listener.port == port);
+        let at = |port| load_balancer.listeners.iter().find(|it| it.port == port);
+        let answers = |port| at(port).is_some_and(|listener| listener.config.enabled);
+        let routes = frontend.map_or(&[][..], |frontend| &frontend.routes);
+        let is_added = port == Port::Https && !answers(port) && answers(Port::Http);
         Self {
+            context,
             port,
             head: &load_balancer.head,
             frontend,
-            certificates: if port == Port::Https {
-                certificates.to_vec()
-            } else {
-                Vec::new()
-            },
+            certificates,
             departing: Vec::new(),
-            alignment: Alignment::new(frontend.map_or(&[], |frontend| &frontend.routes), listener),
-            state: listener.map(|l| State {
+            alignment: Alignment::new(routes, at(port), &load_balancer.pools),
+            built_for: certificates.ingresses.first().copied().filter(|_| is_added),
+            state: at(port).map(|l| State {
                 id: l.id.clone(),
                 config: l.config.clone(),
                 faulty: l.faulty,
             }),
             removed: Vec::new(),
+            created: Readiness::Ready,
+            written: Readiness::Ready,
+            enabled: Readiness::Ready,
+            certified: Readiness::Ready,
+            unfinished: Unfinished::default(),
         }
     }
 
@@ -77,28 +95,37 @@ impl<'a> ListenerPlan<'a> {
         self.departing = certificates;
     }
 
-    pub fn replace_lost_certificates(&mut self, script: &mut Script) {
-        let certificates = self.certificates_on_the_way();
+    /// Gives the listener exactly the wanted certificates, before any other write. One that is
+    /// lost, or that HAProxy cannot load, would make those fail.
+    pub fn replace_certificates(&mut self, script: &mut Script) {
+        let terms = Terms::serve(None).with(Urgency::Close);
+        let (certificates, stored) = self.wanted_certificates();
         match self.frontend {
-            Some(_) => self.update(script, |config| config.certificates = certificates),
-            None => self.delete(script),
+            Some(_) => self.update(terms.after(stored), script, |it| {
+                it.certificates = certificates
+            }),
+            None => self.delete(terms, script),
         }
+        script.prerequisites = script.prerequisites.max(self.written);
     }
 
     /// A rule that HAProxy cannot parse fails every other write, so a surplus policy with a
     /// faulty rule goes first. One that is faulty itself is still run, and waits its turn.
     pub fn remove_poison(&mut self, script: &mut Script) {
+        let is_poison = |policy: &&&Policy| policy.rules.iter().any(|rule| rule.faulty);
         if self.state.is_some() {
-            for policy in self
-                .alignment
-                .surplus
-                .iter()
-                .rev()
-                .filter(|policy| policy.rules.iter().any(|rule| rule.faulty))
-            {
-                policies::delete(self.port, policy, script);
+            for policy in self.alignment.surplus.iter().rev().filter(is_poison) {
+                let terms = Terms::serve(None).with(Urgency::Close);
+                script.prerequisites = policies::delete(self.port, policy, terms, script);
                 self.removed.push(&policy.id);
             }
+        }
+    }
+
+    /// Writes port 443 again if it is in ERROR, since a certificate may be the cause.
+    pub fn repair(&mut self, script: &mut Script) {
+        if self.port == Port::Https && self.state.as_ref().is_some_and(|state| state.faulty) {
+            self.replace_certificates(script);
         }
     }
 
@@ -108,8 +135,9 @@ impl<'a> ListenerPlan<'a> {
             return;
         };
         let mut settings = frontend.settings.clone();
+        let (certificates, stored) = self.wanted_certificates();
         let Some(State { config, .. }) = &self.state else {
-            let (id, certificates) = (script.stand_in(), self.certificates.clone());
+            let (id, faulty) = (script.stand_in(), false);
             let config = ListenerConfig {
                 enabled: false,
                 settings,
@@ -123,121 +151,234 @@ impl<'a> ListenerPlan<'a> {
                 port: self.port,
                 config: Box::new(config.clone()),
             };
-            script.push(
-                Stage::Serve,
-                format!("create the listener on port {}", self.port.number()),
-                step,
-            );
-            self.state = Some(State {
-                id,
-                config,
-                faulty: false,
-            });
+            let says = format!("create the listener on port {}", self.port.number());
+            self.created = script.push(Terms::serve(self.built_for).after(stored), says, step);
+            (self.written, self.state) = (self.created, Some(State { id, config, faulty }));
             return;
         };
-        // More clients are let in only once the routes that are not for them are gone.
-        if config.enabled && admits_all_of(&settings.allowed, &config.settings.allowed) {
-            settings.allowed.clone_from(&config.settings.allowed);
+        let allowed = &config.settings.allowed;
+        let narrows = config.enabled && !is_within(allowed, &settings.allowed);
+        let mut terms = Terms::serve(self.built_for);
+        if narrows {
+            script.restrictions = script.restrictions.max(Readiness::Waiting);
+            if self.context.is_closing() && !is_within(&settings.allowed, allowed) {
+                terms = terms.after(Readiness::Waiting);
+            }
+        } else if config.enabled {
+            // More clients are let in only once the routes that are not for them are gone.
+            settings.allowed.clone_from(allowed);
+            terms = terms.with(Urgency::Refresh);
         }
-        let gains_one = self
-            .certificates
+        let gains_one = certificates
             .iter()
-            .any(|id| !config.certificates.contains(id));
+            .any(|it| !config.certificates.contains(it));
         let certificates = if gains_one {
-            self.certificates_on_the_way()
+            let source = self.certificates.awaited_by.first().copied();
+            terms = Terms::serve(source).after(terms.after.max(stored));
+            secrets::normalised([&certificates[..], &self.departing].concat())
         } else {
             config.certificates.clone()
         };
-        self.update(script, |config| {
+        self.update(terms, script, |config| {
             (config.settings, config.certificates) = (settings, certificates)
         });
+        if gains_one {
+            self.certified = self.written;
+        }
     }
 
-    /// Makes every route answer, then the default.
-    pub fn route(&mut self, pools: &mut Pools<'a>, script: &mut Script) {
+    /// Makes every route answer, then the default. Redirects follow the listener `https`.
+    /// Returns the pools whose guard cannot be written.
+    pub fn route(
+        &mut self,
+        pools: &mut Pools<'a>,
+        https: Option<&Self>,
+        script: &mut Script,
+    ) -> HashSet<Id> {
         let (Some(frontend), Some(State { id, config, .. })) = (self.frontend, &self.state) else {
-            return;
+            return HashSet::new();
         };
-        let dark = !config.enabled;
+        let (dark, had_default) = (!config.enabled, config.default_pool.is_some());
+        let before = self.created.max(script.restrictions);
+        let terms = |route: &'a Route| {
+            let terms = Terms::serve(Some(&route.source)).after(before);
+            match https.filter(|_| route.action.pool().is_none()) {
+                Some(https) => terms.after(https.answers(route)),
+                None if self.built_for.is_some() => terms.with(Urgency::Refresh),
+                None => terms,
+            }
+        };
         let policies = Policies {
             listener: id,
             port: self.port,
             dark,
+            default_pool: config.default_pool.as_ref(),
             alignment: &self.alignment,
+            terms: &terms,
         };
         let default = frontend.default_backend.as_deref();
         let same_default =
             default.map(|name| pools.existing(name)) == config.default_pool.clone().map(Some);
-        if same_default && !dark && policies.edit_lone_rule(pools, script).is_some() {
+        if same_default
+            && !dark
+            && let Some(progress) = policies.edit_lone_rule(pools, pools.filled(default), script)
+        {
             self.alignment.surplus.clear();
-            return;
+            self.unfinished = progress.unfinished;
+            return progress.unguarded;
         }
-        policies.advance(&self.removed, pools, script);
-        let default_pool = default.and_then(|name| pools.ready(name, script));
+        let Progress {
+            unfinished,
+            unblocked,
+            falls_through,
+            unguarded,
+        } = policies.advance(&self.removed, pools, script);
+        self.unfinished = unfinished;
+
+        let default_pool = default.and_then(|name| pools.ready(name, Urgency::Serve, script));
+        let routes = self
+            .unfinished
+            .overlapping(&Scope::default())
+            .max(pools.filled(default));
         if dark {
-            self.remove_routes(script);
+            // A route that is refused does not keep the port closed, unless its requests would
+            // reach another backend.
+            let blocked = if falls_through {
+                Readiness::Blocked
+            } else {
+                unblocked
+            };
+            let removals = self.remove_routes(pools, script);
+            let terms = Terms::serve(self.built_for).after(before.max(blocked).max(removals));
+            let (default_pool, terms) = match routes {
+                Readiness::Blocked => (None, terms),
+                _ => (default_pool.clone(), terms.after(routes)),
+            };
+            self.update(terms, script, |config| {
+                (config.enabled, config.default_pool) = (true, default_pool)
+            });
+            self.enabled = self.written;
         }
-        self.update(script, |config| {
-            (config.enabled, config.default_pool) = (true, default_pool)
-        });
+        let terms = match default.and_then(|name| pools.source(name)) {
+            Some(source) => Terms::serve(Some(source)).after(routes.max(before)),
+            None if had_default => Terms::serve(None).with(Urgency::Refresh).after(routes),
+            // The cluster's default backend takes only what got a 503 so far.
+            None => Terms::serve(None)
+                .with(Urgency::Refresh)
+                .after(pools.filled(default)),
+        };
+        let changes =
+            (self.state.as_ref()).is_some_and(|it| it.config.default_pool != default_pool);
+        self.update(terms, script, |config| config.default_pool = default_pool);
+        let default = if changes {
+            self.written
+        } else {
+            pools.filled(default)
+        };
+        self.unfinished.add(Scope::default(), default);
+        unguarded
+    }
+
+    /// The readiness of a redirect to this listener.
+    fn answers(&self, redirect: &'a Route) -> Readiness {
+        let is_neighbour = |ingress: &&Name| ingress.namespace == redirect.source.namespace;
+        let certified = match self.certificates.awaited_by.iter().any(is_neighbour) {
+            true => self.certified,
+            false => Readiness::Ready,
+        };
+        let routes = self.unfinished.overlapping(&Scope::of(&redirect.rules));
+        self.enabled.max(certified).max(routes)
     }
 
     /// From the bottom up, so that no request falls through to a route that is itself to go.
-    pub fn remove_routes(&mut self, script: &mut Script) {
+    /// Returns the readiness of a step that follows them all.
+    pub fn remove_routes(&mut self, pools: &Pools<'a>, script: &mut Script) -> Readiness {
         let surplus = std::mem::take(&mut self.alignment.surplus);
-        if self.frontend.is_some() {
-            for policy in surplus
-                .into_iter()
-                .rev()
-                .filter(|policy| !self.removed.contains(&&policy.id))
-            {
-                policies::delete(self.port, policy, script);
+        let (Some(_), Some(state)) = (self.frontend, &self.state) else {
+            return Readiness::Ready;
+        };
+        let mut lower = Unfinished::default();
+        for policy in surplus.into_iter().rev() {
+            if self.removed.contains(&&policy.id) {
+                continue;
             }
+            let pool = pools.behind(policy);
+            let source = pool.and_then(|pool| self.context.source_of(pool));
+            let source = source.or_else(|| self.context.owner.ingress());
+            let scope = Scope::of_policy(policy);
+            let mut terms = Terms::serve(source.as_ref()).with(Urgency::Remove);
+            if state.config.enabled && policy.is_live() {
+                let successors = self.unfinished.overlapping(&scope);
+                let is_open = pool.is_some_and(|pool| !pool.members.is_empty());
+                // A full quota refuses the route's successor until the route itself has gone.
+                if !(is_open && script.obstacles.lacks_room_for_routes(terms.source)) {
+                    terms = terms.after(successors);
+                }
+                // Removing a closed route opens what is behind it.
+                if !is_open {
+                    terms = terms.after(script.restrictions);
+                }
+                terms = terms.after(lower.overlapping(&scope));
+            }
+            lower.add(scope, policies::delete(self.port, policy, terms, script));
         }
+        lower.overlapping(&Scope::default())
     }
 
+    /// Widens the allow-list and drops the certificates that are no longer used, or closes the port.
     pub fn finish(&mut self, script: &mut Script) {
-        let Some(frontend) = self.frontend else {
-            return self.delete(script);
+        let terms = Terms::serve(None).with(Urgency::Refresh);
+        let (Some(frontend), Some(State { config, .. })) = (self.frontend, &self.state) else {
+            let terms = if script.obstacles.all_frozen {
+                terms
+            } else {
+                terms.with(Urgency::Remove)
+            };
+            return self.delete(terms.after(script.after_routing()), script);
         };
-        let wanted = (frontend.settings.clone(), self.certificates.clone());
-        self.update(script, |config| {
-            (config.settings, config.certificates) = wanted
+        let (certificates, _) = self.wanted_certificates();
+        let after = match config.settings == frontend.settings {
+            true if self.departing.is_empty() => Readiness::Ready,
+            false if self.context.is_closing() => script.after_routing().max(Readiness::Waiting),
+            _ => script.after_routing(),
+        };
+        self.update(terms.after(after), script, |config| {
+            (config.settings, config.certificates) = (frontend.settings.clone(), certificates)
         });
     }
 
-    fn certificates_on_the_way(&self) -> Vec<Id> {
-        secrets::normalised([&self.certificates[..], &self.departing].concat())
+    /// With the readiness of a step that names them.
+    fn wanted_certificates(&self) -> (Vec<Id>, Readiness) {
+        match self.port {
+            Port::Https => (self.certificates.ids.clone(), self.certificates.stored),
+            Port::Http => Default::default(),
+        }
     }
 
-    fn update(&mut self, script: &mut Script, edit: impl FnOnce(&mut ListenerConfig)) {
+    fn update(
+        &mut self,
+        terms: Terms,
+        script: &mut Script,
+        edit: impl FnOnce(&mut ListenerConfig),
+    ) {
         let Some(state) = &mut self.state else { return };
         let from = state.config.clone();
         edit(&mut state.config);
         if std::mem::take(&mut state.faulty) || from != state.config {
             let says = words::listener(self.port, &from, &state.config);
-            let (id, to) = (state.id.clone(), Box::new(state.config.clone()));
-            script.push(
-                Stage::Serve,
-                says,
-                Step::UpdateListener {
-                    id,
-                    from: Box::new(from),
-                    to,
-                },
-            );
+            let step = Step::UpdateListener {
+                id: state.id.clone(),
+                from: Box::new(from),
+                to: Box::new(state.config.clone()),
+            };
+            self.written = script.push(terms.after(self.written), says, step);
         }
     }
 
-    fn delete(&mut self, script: &mut Script) {
+    fn delete(&mut self, terms: Terms, script: &mut Script) {
         if let Some(State { id, .. }) = self.state.take() {
             let says = format!("close port {}", self.port.number());
-            script.push(Stage::Serve, says, Step::DeleteListener { id });
+            self.written = script.push(terms, says, Step::DeleteListener { id });
         }
     }
-}
-
-fn admits_all_of(wider: &BTreeSet<IpNet>, narrower: &BTreeSet<IpNet>) -> bool {
-    let covered = |net: &IpNet| wider.iter().any(|wide| wide.contains(net));
-    wider.is_empty() || (!narrower.is_empty() && narrower.iter().all(covered))
 }

@@ -12,6 +12,9 @@
 //! 6. Delete routes from the bottom up; widen allow-lists; drop certificates and listeners.
 //! 7. Attach the floating IP.
 //! 8. Tidy: monitors, names, and whatever nothing uses any more.
+//!
+//! That order matters only among steps that can affect the same request. Each step that is
+//! [`Readiness::Ready`] keeps the promise if it goes next, and [`crate::schedule`] picks one.
 
 mod address;
 mod align;
@@ -23,26 +26,31 @@ mod pairing;
 mod policies;
 mod pools;
 mod removal;
+mod revoke;
+mod scope;
+mod script;
 mod secrets;
 mod words;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::net::IpAddr;
 
 pub use address::Refusal;
 pub use choose::{Choice, choose};
 pub use removal::{Farewell, removal};
+pub use script::{Obstacles, Planned, Readiness, RefusedStep, Stage, StepKey, Urgency};
 
 use crate::balancer::{
-    Capabilities, Desired, Head, Id, Identity, LoadBalancer, Observed, Owner, Port, Site, Status,
-    Step,
+    Capabilities, Desired, Head, Id, Identity, LoadBalancer, Observed, Owner, Pool, Port,
+    Revocation, Site, Status, Step,
 };
+use crate::model::Name;
 use address::AddressPlan;
-use align::Alignment;
 use listeners::ListenerPlan;
 use pools::Pools;
+use script::{Script, Terms};
 
-/// What a plan depends on besides the wish and the cloud.
+/// What a plan depends on besides the desired and the observed state.
 #[derive(Clone, Copy, Debug)]
 pub struct Context<'a> {
     pub identity: &'a Identity,
@@ -55,66 +63,67 @@ pub struct Context<'a> {
     pub has_served: bool,
     /// VIP ports of load balancers that all their Ingresses have left for this one.
     pub abandoned_ports: &'a [Id],
+    /// The floating IPs that other load balancers are about to take.
+    pub reserved: &'a BTreeSet<IpAddr>,
+    /// By pool.
+    pub revocations: &'a BTreeMap<Id, Revocation>,
+    pub obstacles: &'a Obstacles,
+}
+
+impl Context<'_> {
+    /// Whether a pool is yet to be emptied. No more clients are let in before that.
+    fn is_closing(&self) -> bool {
+        self.revocations
+            .values()
+            .any(|it| *it == Revocation::Closed)
+    }
+
+    /// The Ingress whose pool it is.
+    fn source_of(&self, pool: &Pool) -> Option<Name> {
+        pool.ingress().or_else(|| self.owner.ingress())
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
     pub steps: Vec<Planned>,
-    /// Why the steps stop short of the wish.
+    /// Why the steps stop short of the desired state.
     pub hold: Option<Hold>,
     /// Why the floating IP that is wanted cannot be had.
     pub refusal: Option<Refusal>,
-    /// What to publish once [`Plan::is_serving`].
+    /// What to publish on each Ingress, once [`Plan::is_programmed`] holds for it.
     pub address: Option<IpAddr>,
+    /// The write that Octavia has accepted and not finished. The steps take it for done.
+    pub in_flight: Option<Planned>,
 }
 
 impl Plan {
-    /// Whether every route answers as it should, with at most tidying left.
+    /// Whether every route answers as it should, apart from those whose steps are blocked.
     pub fn is_serving(&self) -> bool {
-        self.hold.is_none()
-            && self
-                .steps
-                .iter()
-                .all(|planned| planned.stage == Stage::Tidy)
+        let is_left = |it: &Planned| it.stage != Stage::Tidy && it.readiness != Readiness::Blocked;
+        self.lacks(is_left)
     }
 
-    /// As [`Self::is_serving`], but perhaps not at the public address yet.
-    pub fn is_routed(&self) -> bool {
-        self.hold.is_none()
-            && self
-                .steps
-                .iter()
-                .all(|planned| planned.stage != Stage::Serve)
+    /// Whether the routes of this Ingress are in place, whatever is left to do for others.
+    pub fn is_programmed(&self, ingress: &Name) -> bool {
+        self.lacks(|planned| match (planned.urgency, &planned.source) {
+            (Urgency::Drop | Urgency::Refresh, _) | (Urgency::Remove, None) => false,
+            (_, source) => source.as_ref().is_none_or(|source| source == ingress),
+        })
     }
-}
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Planned {
-    pub step: Step,
-    pub stage: Stage,
-    /// The step in an operator's words.
-    pub says: String,
-}
+    /// Whether nothing but tidying is left to do for this Ingress.
+    pub fn is_done_with(&self, ingress: &Name) -> bool {
+        self.lacks(|planned| match &planned.source {
+            Some(source) => source == ingress && planned.stage != Stage::Tidy,
+            // A redirect does not tell whose it is.
+            None => planned.urgency == Urgency::Remove && planned.readiness != Readiness::Blocked,
+        })
+    }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
-    /// Outside Octavia, and safe at any time.
-    Prepare,
-    Serve,
-    /// Opens the load balancer to the public.
-    Expose,
-    Tidy,
-}
-
-impl Stage {
-    /// Whether its steps need not wait for a load balancer with this status.
-    pub fn runs_during(self, status: Status) -> bool {
-        match self {
-            Self::Prepare => true,
-            // A new load balancer starts with its allow-list. A pending update may be bringing one.
-            Self::Expose => matches!(status, Status::Active | Status::Creating),
-            Self::Serve | Self::Tidy => !status.is_pending(),
-        }
+    /// Whether the plan is complete, and has no such step.
+    fn lacks(&self, is_such: impl Fn(&Planned) -> bool) -> bool {
+        self.hold.is_none() && !self.steps.iter().chain(&self.in_flight).any(is_such)
     }
 }
 
@@ -146,8 +155,15 @@ pub enum Hold {
     Oversized,
 }
 
+impl Hold {
+    /// Whether it ends by itself.
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::Busy(_))
+    }
+}
+
 pub fn plan(context: &Context<'_>, desired: &Desired, observed: &Observed) -> Plan {
-    let mut script = Script::default();
+    let mut script = Script::new(context.obstacles);
     let existing = observed.load_balancer.as_ref();
     if let Some(why) = desired.objection {
         return script.held(Hold::Unadopted(why));
@@ -157,8 +173,14 @@ pub fn plan(context: &Context<'_>, desired: &Desired, observed: &Observed) -> Pl
 
     // A group's load balancer must still lose the routes of those who have left it.
     let alone = matches!(context.owner, Owner::Ingress { .. });
+    let lost_certificate = secrets::is_one_lost(observed);
     if desired.oversized && (alone || existing.is_none()) {
-        return script.held(Hold::Oversized);
+        let mut plan = script.held(Hold::Oversized);
+        if takes_writes(observed) {
+            let (unguarded, after) = (&HashSet::new(), Readiness::Ready);
+            revoke::prepend(&mut plan, context, desired, observed, unguarded, after);
+        }
+        return plan;
     }
     if let Some(head) = existing.map(|lb| &lb.head)
         && let Some(verdict) = unusable(context, desired, head)
@@ -166,19 +188,14 @@ pub fn plan(context: &Context<'_>, desired: &Desired, observed: &Observed) -> Pl
         return match verdict {
             Unusable::Hold(hold) => script.held(hold),
             Unusable::Replace(why) => {
-                let says = format!("delete load balancer {} to build it anew: {why}", head.id);
-                script.push(
-                    Stage::Serve,
-                    says,
-                    Step::DeleteLoadBalancer {
-                        id: head.id.clone(),
-                    },
-                );
-                script.held(Hold::Busy(head.id.clone()))
+                let id = head.id.clone();
+                let says = format!("delete load balancer {id} to build it anew: {why}");
+                let terms = Terms::serve(None).after(script.after_all(|_| true));
+                script.push(terms, says, Step::DeleteLoadBalancer { id: id.clone() });
+                script.held(Hold::Busy(id))
             }
         };
     }
-    let lost_certificate = secrets::is_one_lost(observed);
     if let Some(lb) = existing.filter(|_| lost_certificate && desired.awaits_certificate) {
         return script.held(Hold::LostCertificate(lb.head.id.clone()));
     }
@@ -192,86 +209,137 @@ pub fn plan(context: &Context<'_>, desired: &Desired, observed: &Observed) -> Pl
             &created
         }
     };
-    let pools = serve(
+    // HTTPS first, so that no redirect points at a port that cannot answer yet.
+    let mut listeners = [Port::Https, Port::Http]
+        .map(|port| ListenerPlan::new(context, port, desired, load_balancer, &certificates));
+    let repairs = repair(
+        context,
+        observed,
+        load_balancer,
+        &mut listeners,
+        &mut script,
+    );
+    let (pools, unguarded) = serve(
         context,
         desired,
         observed,
         load_balancer,
-        &certificates,
+        listeners,
         &mut script,
     );
     address.expose(&load_balancer.head, &mut script);
 
     pools.tidy(&mut script);
-    for twin in observed
-        .twins
-        .iter()
-        .filter(|twin| !twin.status.is_pending())
-    {
-        let says = format!("delete load balancer {}, a duplicate", twin.id);
-        script.push(
-            Stage::Tidy,
-            says,
-            Step::DeleteLoadBalancer {
-                id: twin.id.clone(),
-            },
-        );
+    let serving = script.after_all(|planned| planned.urgency == Urgency::Serve);
+    for twin in observed.twins.iter().filter(|it| !it.status.is_pending()) {
+        let id = twin.id.clone();
+        let says = format!("delete load balancer {id}, a duplicate");
+        let terms = Terms::tidy(None).after(serving);
+        script.push(terms, says, Step::DeleteLoadBalancer { id });
     }
-    secrets::tidy(context, observed, &certificates, &mut script);
+    secrets::tidy(context, observed, &certificates.ids, &mut script);
     address.tidy(&mut script);
 
     let (address, refusal) = address.outcome();
-    Plan {
+    let mut plan = Plan {
         steps: script.steps,
-        hold: None,
         refusal,
         address,
+        ..Plan::default()
+    };
+    revoke::prepend(&mut plan, context, desired, observed, &unguarded, repairs);
+    plan
+}
+
+/// Only the steps that take members away, for a load balancer whose routes are not known.
+pub fn revocations(context: &Context<'_>, observed: &Observed) -> Plan {
+    let mut plan = Plan::default();
+    if takes_writes(observed) {
+        let (desired, unguarded) = (&Desired::default(), &HashSet::new());
+        revoke::prepend(
+            &mut plan,
+            context,
+            desired,
+            observed,
+            unguarded,
+            Readiness::Ready,
+        );
+    }
+    plan
+}
+
+/// Whether the load balancer is ours, and can be written to without a repair first.
+fn takes_writes(observed: &Observed) -> bool {
+    let is_sound = |head: &Head| !matches!(head.status, Status::Error | Status::Deleting);
+    (observed.head()).is_some_and(|head| head.mark().is_some() && is_sound(head))
+        && !secrets::is_one_lost(observed)
+}
+
+/// Repairs what would make every other write fail, and marks the load balancer. Returns the
+/// readiness of the steps that take away.
+fn repair(
+    context: &Context<'_>,
+    observed: &Observed,
+    load_balancer: &LoadBalancer,
+    listeners: &mut [ListenerPlan<'_>; 2],
+    script: &mut Script,
+) -> Readiness {
+    if secrets::is_one_lost(observed) {
+        listeners[0].replace_certificates(script);
+    }
+    for listener in &mut *listeners {
+        listener.remove_poison(script);
+    }
+    for listener in listeners {
+        listener.repair(script);
+    }
+    let repairs = script.prerequisites;
+    mark(context, load_balancer, script);
+    match repairs {
+        _ if !takes_writes(observed) => script.prerequisites,
+        // Taking away is worth a try even so.
+        Readiness::Blocked => Readiness::Ready,
+        repairs => repairs,
     }
 }
 
-/// Everything inside Octavia that changes how a request is answered.
+/// Everything else inside Octavia that changes how a request is answered. Also returns the pools
+/// whose guard cannot be written.
 fn serve<'a>(
     context: &'a Context<'a>,
     desired: &'a Desired,
     observed: &Observed,
     load_balancer: &'a LoadBalancer,
-    certificates: &[Id],
+    mut listeners: [ListenerPlan<'a>; 2],
     script: &mut Script,
-) -> Pools<'a> {
-    // HTTPS first, so that no redirect points at a port that cannot answer yet.
-    let mut listeners = [Port::Https, Port::Http]
-        .map(|port| ListenerPlan::new(port, desired, load_balancer, certificates));
+) -> (Pools<'a>, HashSet<Id>) {
     let [https, http] = &mut listeners;
     if http.drops_redirects() {
         https.keep_departing(secrets::departing(desired, observed));
     }
-    if secrets::is_one_lost(observed) {
-        https.replace_lost_certificates(script);
-    }
-    listeners
-        .iter_mut()
-        .for_each(|listener| listener.remove_poison(script));
-    mark(context, load_balancer, script);
-    listeners
-        .iter_mut()
-        .for_each(|listener| listener.prepare(script));
+    https.prepare(script);
+    http.prepare(script);
 
-    let alignments: BTreeMap<Port, &Alignment<'_>> =
-        listeners.iter().map(ListenerPlan::alignment).collect();
-    let paired = pairing::pair(desired, load_balancer, &alignments);
-    let mut pools = Pools::new(context, desired, load_balancer, paired, script);
+    let alignments = BTreeMap::from([https.alignment(), http.alignment()]);
+    let pairs = pairing::pair(context.owner, desired, load_balancer, &alignments);
+    let guards = alignments.values().flat_map(|it| it.unsettled());
+    let awaiting_guard = guards.flat_map(|route| &route.protects).collect();
+    let mut pools = Pools::new(
+        context,
+        desired,
+        load_balancer,
+        pairs,
+        &awaiting_guard,
+        script,
+    );
 
-    listeners
-        .iter_mut()
-        .for_each(|listener| listener.route(&mut pools, script));
-    listeners
-        .iter_mut()
-        .for_each(|listener| listener.remove_routes(script));
-    listeners
-        .iter_mut()
-        .rev()
-        .for_each(|listener| listener.finish(script));
-    pools
+    let mut unguarded = https.route(&mut pools, None, script);
+    unguarded.extend(http.route(&mut pools, Some(https), script));
+    https.remove_routes(&pools, script);
+    http.remove_routes(&pools, script);
+    http.finish(script);
+    https.finish(script);
+    (pools, unguarded)
 }
 
 /// Adopts the load balancer, or follows a new `cluster-name` or `ingress.class`.
@@ -290,11 +358,10 @@ fn mark(context: &Context<'_>, load_balancer: &LoadBalancer, script: &mut Script
         name: identity.load_balancer_name(owner),
         description: identity.load_balancer_description(owner, load_balancer.origin()),
     };
-    script.push(
-        Stage::Serve,
-        format!("{verb} load balancer {}", head.id),
-        step,
-    );
+    // Only its place on the VIP port shows that an unmarked floating IP is the Go controller's.
+    let addresses = script.after_all(|planned| planned.step.is_for_neutron());
+    let says = format!("{verb} load balancer {}", head.id);
+    script.require(Terms::serve(None).after(addresses), says, step);
 }
 
 enum Unusable {
@@ -319,31 +386,4 @@ fn unusable(context: &Context<'_>, desired: &Desired, head: &Head) -> Option<Unu
         _ if other_provider => Unusable::Replace("its provider cannot serve HTTP"),
         _ => Unusable::Hold(Hold::Provider(id)),
     })
-}
-
-/// The steps so far.
-#[derive(Default)]
-struct Script {
-    steps: Vec<Planned>,
-    stand_ins: usize,
-}
-
-impl Script {
-    fn push(&mut self, stage: Stage, says: String, step: Step) {
-        self.steps.push(Planned { step, stage, says });
-    }
-
-    /// An id for something that a step is about to create.
-    fn stand_in(&mut self) -> Id {
-        self.stand_ins += 1;
-        format!("new-{}", self.stand_ins).into()
-    }
-
-    fn held(self, hold: Hold) -> Plan {
-        Plan {
-            steps: self.steps,
-            hold: Some(hold),
-            ..Plan::default()
-        }
-    }
 }

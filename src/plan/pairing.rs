@@ -6,18 +6,30 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::net::SocketAddr;
 
+use super::Readiness;
 use super::align::Alignment;
-use crate::balancer::{Backend, Desired, Id, LoadBalancer, Pool, Port};
+use super::scope::{Scope, Unfinished};
+use crate::balancer::{Backend, Desired, Id, LoadBalancer, Owner, Pool, Port};
+
+/// The pool of one backend.
+#[derive(Clone, Copy)]
+pub(super) struct Pair<'a> {
+    pub pool: &'a Pool,
+    /// Requests reach the pool now.
+    pub in_use: bool,
+}
 
 /// The pools by the names of their backends.
 pub(super) fn pair<'a>(
+    owner: &Owner,
     desired: &'a Desired,
     load_balancer: &'a LoadBalancer,
     alignments: &BTreeMap<Port, &Alignment<'a>>,
-) -> BTreeMap<&'a str, &'a Pool> {
+) -> BTreeMap<&'a str, Pair<'a>> {
     let traffic = Traffic::new(desired, load_balancer, alignments);
     let mut pairing = Pairing {
         desired,
+        is_group: owner.ingress().is_none(),
         pools: &load_balancer.pools,
         paired: BTreeMap::new(),
         taken: HashSet::new(),
@@ -35,15 +47,18 @@ pub(super) fn pair<'a>(
     });
     // New members for a pool in use repoint all its routes at once. A request that is yet to move
     // to another route would meet a backend that was never meant for it.
-    if traffic.settled {
-        pairing.pass(by_use, |pool, backend| {
-            let check = pool.monitor.as_ref().map(|monitor| &monitor.check);
-            traffic.wanted_by_users(pool).count() == 1
-                && !pool.borrowed
-                && check.is_none_or(|check| backend.check.as_ref() == Some(check))
-        });
-    }
-    pairing.paired
+    pairing.pass(by_use, |pool, backend| {
+        let check = pool.monitor.as_ref().map(|monitor| &monitor.check);
+        traffic.wanted_by_users(pool).count() == 1
+            && !traffic.unsettled.contains(&pool.id)
+            && !pool.borrowed
+            && check.is_none_or(|check| backend.check.as_ref() == Some(check))
+    });
+    let pair = |(name, pool): (&'a str, &'a Pool)| {
+        let in_use = traffic.users.contains_key(&pool.id);
+        (name, Pair { pool, in_use })
+    };
+    pairing.paired.into_iter().map(pair).collect()
 }
 
 fn same_servers(pool: &Pool, backend: &Backend) -> bool {
@@ -62,6 +77,8 @@ fn same_protocol(pool: &Pool, backend: &Backend) -> bool {
 
 struct Pairing<'a> {
     desired: &'a Desired,
+    /// In a group, a pool never passes from one Ingress to another: its name tells who is served.
+    is_group: bool,
     pools: &'a [Pool],
     paired: BTreeMap<&'a str, &'a Pool>,
     taken: HashSet<&'a Id>,
@@ -81,7 +98,12 @@ impl<'a> Pairing<'a> {
             let backends = candidates(pool)
                 .into_iter()
                 .filter_map(|name| self.desired.backends.get_key_value(name));
-            let mut free = backends.filter(|(name, _)| !self.paired.contains_key(name.as_str()));
+            let mut free = backends.filter(|(name, backend)| {
+                !self.paired.contains_key(name.as_str())
+                    && (!self.is_group
+                        || pool.name == **name
+                        || (backend.source.is_some() && pool.ingress() == backend.source))
+            });
             if let Some((name, _)) =
                 free.find(|(_, backend)| same_protocol(pool, backend) && suits(pool, backend))
             {
@@ -113,7 +135,8 @@ impl<'a> Pairing<'a> {
 struct Traffic<'a> {
     /// By pool, the backends that the routes to it are to have. `None` for a route that is to go.
     users: HashMap<&'a Id, BTreeSet<Option<&'a str>>>,
-    settled: bool,
+    /// The pools that have requests which are about to move to another route.
+    unsettled: HashSet<&'a Id>,
 }
 
 impl<'a> Traffic<'a> {
@@ -124,7 +147,7 @@ impl<'a> Traffic<'a> {
     ) -> Self {
         let mut traffic = Self {
             users: HashMap::new(),
-            settled: true,
+            unsettled: HashSet::new(),
         };
         for listener in load_balancer
             .listeners
@@ -138,7 +161,7 @@ impl<'a> Traffic<'a> {
             let Some(alignment) = alignments.get(&listener.port) else {
                 continue;
             };
-            traffic.settled &= alignment.is_settled();
+            traffic.find_unsettled(alignment, listener.config.default_pool.as_ref());
             for (route, policy) in alignment.live() {
                 traffic.add(
                     policy.config.action.pool(),
@@ -150,6 +173,20 @@ impl<'a> Traffic<'a> {
             }
         }
         traffic
+    }
+
+    fn find_unsettled(&mut self, alignment: &Alignment<'a>, default: Option<&'a Id>) {
+        if alignment.unsettled().next().is_none() {
+            return;
+        }
+        let mut routes = Unfinished::default();
+        for route in alignment.unsettled() {
+            routes.add(Scope::of(&route.rules), Readiness::Waiting);
+        }
+        let losing = (alignment.live())
+            .filter(|(route, _)| routes.overlapping(&Scope::of(&route.rules)) != Readiness::Ready);
+        let pools = losing.filter_map(|(_, policy)| policy.config.action.pool());
+        self.unsettled.extend(pools.chain(default));
     }
 
     fn add(&mut self, pool: Option<&'a Id>, backend: Option<&'a str>) {

@@ -1,15 +1,18 @@
 //! The routes of one listener.
 //!
 //! They are put right from the highest precedence down. Once a route is done, all that outranks it
-//! is done too, so whatever request it takes is its own for good.
+//! and overlaps it is done too, so whatever request it takes is its own for good.
 
 use std::cell::LazyCell;
+use std::collections::HashSet;
 
 use itertools::Itertools;
 
 use super::align::{Alignment, Place};
 use super::pools::Pools;
-use super::{Script, Stage, words};
+use super::scope::{Scope, Unfinished};
+use super::script::{Object, Script, Terms};
+use super::{Readiness, Urgency, words};
 use crate::balancer::{Id, Policy, PolicyConfig, Port, Route, Step};
 
 pub(super) struct Policies<'p, 'a> {
@@ -17,21 +20,57 @@ pub(super) struct Policies<'p, 'a> {
     pub port: Port,
     /// The listener is switched off, so a half-built policy harms nobody.
     pub dark: bool,
+    pub default_pool: Option<&'p Id>,
     pub alignment: &'p Alignment<'a>,
+    /// The terms of a route's steps, before the routes and pools that they follow.
+    pub terms: &'p dyn Fn(&'a Route) -> Terms<'a>,
+}
+
+/// What [`Policies::advance`] leaves to do.
+#[derive(Default)]
+pub(super) struct Progress<'a> {
+    pub unfinished: Unfinished<'a>,
+    /// The readiness of a step that follows all routes that are not blocked.
+    pub unblocked: Readiness,
+    /// A live route would take the requests of one that is blocked.
+    pub falls_through: bool,
+    /// The pools that requests can reach past a guard that is blocked.
+    pub unguarded: HashSet<Id>,
+}
+
+/// Where a policy is to be put, as an index into the listener's policies.
+#[derive(Clone, Copy, Default)]
+struct Position {
+    /// Once the earlier steps of the plan are done.
+    planned: usize,
+    /// Without them.
+    present: usize,
 }
 
 impl<'a> Policies<'_, 'a> {
     /// Adds, moves and repoints policies. Those that are to go are left where they are.
-    pub fn advance(&self, removed: &[&Id], pools: &mut Pools<'a>, script: &mut Script) {
+    pub fn advance(
+        &self,
+        removed: &[&Id],
+        pools: &mut Pools<'a>,
+        script: &mut Script,
+    ) -> Progress<'a> {
         let Alignment {
             routes,
             policies,
             places,
             ..
         } = self.alignment;
+        // The pool of a guard is urgent, even if an ordinary route leads to it too.
+        let guards = routes.iter().filter(|route| self.is_urgent(route));
+        for pool in guards.filter_map(|route| route.action.pool()) {
+            pools.ready(pool, Urgency::Close, script);
+        }
+        let mut progress = Progress::default();
         let mut order = Order::new(self.alignment, removed);
         for (route, place) in routes.iter().zip(places) {
-            let Some(action) = route.action.try_map(|name| pools.ready(name, script)) else {
+            let Some(action) = (route.action).try_map(|it| pools.ready(it, Urgency::Serve, script))
+            else {
                 continue;
             };
             let config = PolicyConfig {
@@ -43,27 +82,78 @@ impl<'a> Policies<'_, 'a> {
                 Place::Live(index) | Place::Draft(index) => policies.get(*index),
                 Place::Missing => None,
             };
+            let scope = LazyCell::new(|| Scope::of(&route.rules));
+            let filled = pools.filled(route.action.pool().map(String::as_str));
+            let terms = || match self.is_urgent(route) {
+                true => Terms::serve(Some(&route.source))
+                    .with(Urgency::Close)
+                    .after(filled),
+                false => {
+                    (self.terms)(route).after(filled.max(progress.unfinished.overlapping(&scope)))
+                }
+            };
             let says = LazyCell::new(|| words::route(self.port, route, pools));
-            self.build(
+            let position = order.place(*place);
+            let steps = self.build(
                 route,
                 config,
                 existing,
-                order.place(*place),
-                || says.as_str(),
+                position,
+                || (terms(), says.as_str()),
                 script,
             );
+
+            if self.dark && matches!(place, Place::Live(_)) {
+                progress.falls_through |=
+                    progress.unfinished.overlapping(&scope) == Readiness::Blocked;
+            }
+            if steps == Readiness::Blocked && self.is_urgent(route) {
+                progress
+                    .unguarded
+                    .extend(self.exposed_without(route, pools));
+            }
+            match steps.max(filled) {
+                Readiness::Ready => continue,
+                Readiness::Waiting => progress.unblocked = Readiness::Waiting,
+                Readiness::Blocked => {}
+            }
+            progress
+                .unfinished
+                .add(Scope::clone(&scope), steps.max(filled));
         }
+        progress
     }
 
+    /// Whether the route enforces a guard on a listener that answers.
+    fn is_urgent(&self, route: &Route) -> bool {
+        !self.dark && !route.protects.is_empty()
+    }
+
+    /// The protected pools that the requests of this guard's route reach now.
+    fn exposed_without(&self, guard: &Route, pools: &Pools<'a>) -> Vec<Id> {
+        let scope = Scope::of(&guard.rules);
+        let policies = self.alignment.policies.iter();
+        let policies = policies.filter(|it| it.is_live() && Scope::of_policy(it).overlaps(&scope));
+        let reached = policies.filter_map(|policy| policy.config.action.pool());
+        let is_protected = |id: &&Id| guard.protects.iter().any(|name| pools.stands_for(id, name));
+        reached
+            .chain(self.default_pool)
+            .filter(is_protected)
+            .cloned()
+            .collect()
+    }
+
+    /// Returns the readiness of a step that follows the route's own. `describe` gives their terms
+    /// and the route in words, and is called only if there are any.
     fn build<'s>(
         &self,
         route: &Route,
         config: PolicyConfig,
         existing: Option<&Policy>,
-        index: Option<usize>,
-        says: impl Fn() -> &'s str,
+        position: Option<Position>,
+        describe: impl FnOnce() -> (Terms<'a>, &'s str),
         script: &mut Script,
-    ) {
+    ) -> Readiness {
         let present = existing.map_or(&[][..], |policy| &policy.rules);
         // The host goes in last: alone, it would be taken for that host's route to `/`.
         let missing = route
@@ -72,6 +162,11 @@ impl<'a> Policies<'_, 'a> {
             .rev()
             .filter(|rule| present.iter().all(|stored| stored.rule != **rule));
         let missing: Vec<_> = missing.collect();
+        let is_right = |policy: &Policy| !policy.is_faulty() && policy.config == config;
+        if missing.is_empty() && position.is_none() && existing.is_some_and(is_right) {
+            return Readiness::Ready;
+        }
+        let (mut terms, says) = describe();
         // A policy is live from its first rule, and would match too much until it has the rest.
         let enabled = self.dark || route.rules.len() == 1 || missing.is_empty();
         let staged = PolicyConfig {
@@ -80,16 +175,16 @@ impl<'a> Policies<'_, 'a> {
         };
 
         let id = existing.map_or_else(|| script.stand_in(), |policy| policy.id.clone());
-        match existing {
+        let index = position.map(|position| position.planned);
+        let first = match existing {
             None => {
-                let (listener, index) = (self.listener.clone(), index.unwrap_or_default());
                 let step = Step::CreatePolicy {
                     id: id.clone(),
-                    listener,
-                    index,
+                    listener: self.listener.clone(),
+                    index: index.unwrap_or_default(),
                     config: staged,
                 };
-                script.push(Stage::Serve, format!("add {}", says()), step);
+                Some((Object::Route(self.port, route.rules.clone()), "add", step))
             }
             Some(policy) if policy.faulty || policy.config != staged || index.is_some() => {
                 let verb = if policy.is_live() || !enabled {
@@ -102,9 +197,15 @@ impl<'a> Policies<'_, 'a> {
                     index,
                     config: staged,
                 };
-                script.push(Stage::Serve, format!("{verb} {}", says()), step);
+                Some((Object::of(&step), verb, step))
             }
-            Some(_) => {}
+            Some(_) => None,
+        };
+        if let Some((object, verb, step)) = first {
+            terms = terms.after(script.push_for(object, terms, format!("{verb} {says}"), step));
+            if let Some(planned) = script.steps.last_mut() {
+                planned.present_index = position.map(|position| position.present);
+            }
         }
         for stored in present.iter().filter(|stored| stored.faulty) {
             let step = Step::UpdateRule {
@@ -112,7 +213,7 @@ impl<'a> Policies<'_, 'a> {
                 policy: id.clone(),
                 rule: stored.rule.clone(),
             };
-            script.push(Stage::Serve, format!("repair a rule of {}", says()), step);
+            terms = terms.after(script.push(terms, format!("repair a rule of {says}"), step));
         }
         for rule in missing {
             let step = Step::CreateRule {
@@ -120,27 +221,25 @@ impl<'a> Policies<'_, 'a> {
                 policy: id.clone(),
                 rule: rule.clone(),
             };
-            script.push(
-                Stage::Serve,
-                format!("add the {} rule of {}", words::field(rule), says()),
-                step,
-            );
+            let says = format!("add the {} rule of {says}", words::field(rule));
+            terms = terms.after(script.push(terms, says, step));
         }
         if !enabled {
-            script.push(
-                Stage::Serve,
-                format!("switch on {}", says()),
-                Step::UpdatePolicy {
-                    id,
-                    index: None,
-                    config,
-                },
-            );
+            let index = None;
+            let step = Step::UpdatePolicy { id, index, config };
+            terms = terms.after(script.push(terms, format!("switch on {says}"), step));
         }
+        terms.after
     }
 
     /// If one rule is all that differs, changes it in place: one write, with no state in between.
-    pub fn edit_lone_rule(&self, pools: &Pools<'a>, script: &mut Script) -> Option<()> {
+    /// `after` stands for the members of the default pool.
+    pub fn edit_lone_rule(
+        &self,
+        pools: &Pools<'a>,
+        after: Readiness,
+        script: &mut Script,
+    ) -> Option<Progress<'a>> {
         let Alignment {
             routes,
             policies,
@@ -165,6 +264,10 @@ impl<'a> Policies<'_, 'a> {
         if routes.len() != policies.len() || !pairs.into_iter().all(sound) {
             return None;
         }
+        // A frozen Ingress gets no new route, and must still lose the old one.
+        if script.obstacles.is_frozen(Some(&route.source)) {
+            return None;
+        }
         let old = policy
             .rules
             .iter()
@@ -181,28 +284,45 @@ impl<'a> Policies<'_, 'a> {
             words::policy(self.port, policy),
             words::route(self.port, route, pools)
         );
-        script.push(
-            Stage::Serve,
+        let step = Step::UpdateRule {
+            id: old.id.clone(),
+            policy: policy.id.clone(),
+            rule,
+        };
+        // The requests that the policy gains or loses must find the right members.
+        let scopes = [Scope::of(&route.rules), Scope::of_policy(policy)];
+        let touched = routes.iter().filter(|other| {
+            let filled = pools.filled(other.action.pool().map(String::as_str));
+            filled != Readiness::Ready
+                && scopes
+                    .iter()
+                    .any(|it| it.overlaps(&Scope::of(&other.rules)))
+        });
+        let filled = touched.map(|other| pools.filled(other.action.pool().map(String::as_str)));
+        let terms = match self.is_urgent(route) {
+            true => Terms::serve(Some(&route.source)).with(Urgency::Close),
+            false => (self.terms)(route),
+        };
+        let steps = script.push(
+            terms.after(after.max(filled.max().unwrap_or_default())),
             says,
-            Step::UpdateRule {
-                id: old.id.clone(),
-                policy: policy.id.clone(),
-                rule,
-            },
+            step,
         );
-        Some(())
+        let mut progress = Progress::default();
+        if steps == Readiness::Blocked && self.is_urgent(route) {
+            progress
+                .unguarded
+                .extend(self.exposed_without(route, pools));
+        }
+        progress.unfinished.add(Scope::of(&route.rules), steps);
+        Some(progress)
     }
 }
 
-pub(super) fn delete(port: Port, policy: &Policy, script: &mut Script) {
+pub(super) fn delete(port: Port, policy: &Policy, terms: Terms, script: &mut Script) -> Readiness {
     let says = format!("remove {}", words::policy(port, policy));
-    script.push(
-        Stage::Serve,
-        says,
-        Step::DeletePolicy {
-            id: policy.id.clone(),
-        },
-    );
+    let id = policy.id.clone();
+    script.push(terms, says, Step::DeletePolicy { id })
 }
 
 /// The listener's list of policies while it is being put in order.
@@ -250,14 +370,17 @@ impl Order {
         }
     }
 
-    /// Makes a route the last of the front. Returns its index, unless it is there already.
-    fn place(&mut self, place: Place) -> Option<usize> {
+    /// Makes a route the last of the front. Returns its position, unless it is there already.
+    fn place(&mut self, place: Place) -> Option<Position> {
         let (Place::Live(index) | Place::Draft(index)) = place else {
             return Some(self.append());
         };
         match self.rest.get(self.next..index) {
             // A draft that the front has already passed.
-            None => self.front.checked_sub(1),
+            None => Some(Position {
+                planned: self.front.checked_sub(1)?,
+                present: self.next.checked_sub(1)?,
+            }),
             Some(between) if between.contains(&Slot::Waiting) => {
                 *self.rest.get_mut(index)? = Slot::Vacated;
                 Some(self.append())
@@ -274,8 +397,11 @@ impl Order {
         }
     }
 
-    fn append(&mut self) -> usize {
+    fn append(&mut self) -> Position {
         self.front += 1;
-        self.front - 1
+        Position {
+            planned: self.front - 1,
+            present: self.next,
+        }
     }
 }

@@ -1,10 +1,15 @@
 //! Pools, their members and their monitors.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::mem::discriminant;
 
-use super::{Context, Script, Stage, create, words};
-use crate::balancer::{Backend, Desired, Feature, Id, LoadBalancer, Member, Monitor, Pool, Step};
+use super::pairing::Pair;
+use super::script::{Script, Terms};
+use super::{Context, Readiness, Urgency, create, words};
+use crate::balancer::{
+    Backend, Desired, Feature, Id, LoadBalancer, Member, Monitor, Policy, Pool, Step,
+};
+use crate::model::Name;
 
 /// Room for what surrounds the members in a batch update.
 const BATCH_ENVELOPE_BYTES: usize = 20;
@@ -13,44 +18,67 @@ pub(super) struct Pools<'a> {
     context: &'a Context<'a>,
     desired: &'a Desired,
     load_balancer: &'a LoadBalancer,
-    paired: BTreeMap<&'a str, &'a Pool>,
+    by_id: HashMap<&'a Id, &'a Pool>,
+    paired: BTreeMap<&'a str, Pair<'a>>,
     created: BTreeMap<&'a str, Id>,
+    /// By backend, the readiness of a step that counts on its pool having the right members.
+    filled: HashMap<&'a str, Readiness>,
 }
 
 impl<'a> Pools<'a> {
-    /// Brings the members of the `paired` pools up to date.
+    /// Brings the members of the `paired` pools up to date. Those `awaiting_guard` have a guard
+    /// whose route is not in place yet.
     pub fn new(
         context: &'a Context<'a>,
         desired: &'a Desired,
         load_balancer: &'a LoadBalancer,
-        paired: BTreeMap<&'a str, &'a Pool>,
+        paired: BTreeMap<&'a str, Pair<'a>>,
+        awaiting_guard: &HashSet<&String>,
         script: &mut Script,
     ) -> Self {
-        let pools = Self {
+        let mut filled = HashMap::new();
+        for (name, backend) in &desired.backends {
+            let Some(&Pair { pool, in_use }) = paired.get(name.as_str()) else {
+                continue;
+            };
+            let mut terms = terms(backend);
+            // A pool in ERROR takes no members.
+            if pool.faulty {
+                terms = terms.after(update(pool, name, backend, terms, script));
+            }
+            if in_use && has_same_service(pool, name, backend) {
+                let terms = terms.with(Urgency::Refresh);
+                members(context, &pool.id, &pool.members, backend, terms, script);
+                continue;
+            }
+            let repaired = terms.after;
+            if in_use && !backend.members.is_empty() {
+                terms = terms.after(script.restrictions);
+                if awaiting_guard.contains(name) {
+                    terms = terms.after(Readiness::Waiting);
+                }
+            }
+            let steps = members(context, &pool.id, &pool.members, backend, terms, script);
+            filled.insert(name.as_str(), steps.max(repaired));
+        }
+        let by_id = load_balancer.pools.iter().map(|pool| (&pool.id, pool));
+        Self {
             context,
             desired,
             load_balancer,
+            by_id: by_id.collect(),
             paired,
             created: BTreeMap::new(),
-        };
-        for (name, backend) in &desired.backends {
-            if let Some(pool) = pools.paired.get(name.as_str()) {
-                // A pool in ERROR takes no members.
-                if pool.faulty {
-                    update(pool, name, backend, Stage::Serve, script);
-                }
-                pools.members(&pool.id, &pool.members, backend, script);
-            }
+            filled,
         }
-        pools
     }
 
     pub fn existing(&self, name: &str) -> Option<Id> {
-        self.paired.get(name).map(|pool| pool.id.clone())
+        self.paired.get(name).map(|pair| pair.pool.id.clone())
     }
 
     /// The pool of this backend. It is created only now, so that routes answer one by one.
-    pub fn ready(&mut self, name: &str, script: &mut Script) -> Option<Id> {
+    pub fn ready(&mut self, name: &str, urgency: Urgency, script: &mut Script) -> Option<Id> {
         if let Some(id) = self
             .existing(name)
             .or_else(|| self.created.get(name).cloned())
@@ -66,14 +94,28 @@ impl<'a> Pools<'a> {
             protocol: backend.protocol,
             settings: backend.settings.clone(),
         };
-        script.push(
-            Stage::Serve,
-            format!("create a pool for {}", backend.label),
-            step,
+        let terms = match urgency {
+            Urgency::Close => terms(backend).with(urgency),
+            _ => terms(backend),
+        };
+        let created = script.push(terms, format!("create a pool for {}", backend.label), step);
+        let filled = members(
+            self.context,
+            &id,
+            &[],
+            backend,
+            terms.after(created),
+            script,
         );
-        self.members(&id, &[], backend, script);
+        self.filled.insert(name, created.max(filled));
         self.created.insert(name, id.clone());
         Some(id)
+    }
+
+    /// The readiness of a step that sends requests to this backend.
+    pub fn filled(&self, name: Option<&str>) -> Readiness {
+        let filled = name.and_then(|name| self.filled.get(name));
+        filled.copied().unwrap_or_default()
     }
 
     pub fn label(&self, name: &'a str) -> &'a str {
@@ -83,94 +125,145 @@ impl<'a> Pools<'a> {
             .map_or(name, |backend| &backend.label)
     }
 
+    /// The Ingress of this backend.
+    pub fn source(&self, name: &str) -> Option<&'a Name> {
+        self.desired.backends.get(name)?.source.as_ref()
+    }
+
+    /// The existing pool that a policy forwards to.
+    pub fn behind(&self, policy: &Policy) -> Option<&'a Pool> {
+        self.by_id.get(policy.config.action.pool()?).copied()
+    }
+
+    /// Whether the pool with this id is, or was, that of the backend `name`.
+    pub fn stands_for(&self, id: &Id, name: &str) -> bool {
+        self.existing(name).as_ref() == Some(id)
+            || self.by_id.get(id).is_some_and(|pool| pool.name == name)
+    }
+
     pub fn tidy(self, script: &mut Script) {
         // First, as it frees quota for the monitors.
-        let needed: HashSet<_> = self.paired.values().map(|pool| &pool.id).collect();
+        let needed: HashSet<_> = self.paired.values().map(|pair| &pair.pool.id).collect();
+        let referred_to = self.load_balancer.listeners.iter().flat_map(|listener| {
+            let routed = (listener.policies.iter()).filter_map(|it| it.config.action.pool());
+            routed.chain(&listener.config.default_pool)
+        });
+        let referred_to: HashSet<_> = referred_to.collect();
         for pool in &self.load_balancer.pools {
             if pool.has_our_name() && !pool.borrowed && !needed.contains(&pool.id) {
+                let source = self.context.source_of(pool);
+                let mut terms = Terms::tidy(source.as_ref());
+                if referred_to.contains(&pool.id) {
+                    terms = terms.after(Readiness::Waiting);
+                }
                 let says = format!("delete the unused pool {}", pool.name);
-                script.push(
-                    Stage::Tidy,
-                    says,
-                    Step::DeletePool {
-                        id: pool.id.clone(),
-                    },
-                );
+                let id = pool.id.clone();
+                script.push(terms, says, Step::DeletePool { id });
             }
         }
         for (name, backend) in &self.desired.backends {
+            let terms = Terms::tidy(backend.source.as_ref()).after(self.filled(Some(name)));
             if let Some(id) = self.created.get(name.as_str()) {
-                monitor(id, None, backend, script);
-            } else if let Some(pool) = self.paired.get(name.as_str()) {
-                monitor(&pool.id, pool.monitor.as_ref(), backend, script);
+                monitor(id, None, backend, terms, script);
+            } else if let Some(Pair { pool, .. }) = self.paired.get(name.as_str()) {
+                monitor(&pool.id, pool.monitor.as_ref(), backend, terms, script);
                 if !pool.faulty && (pool.name != *name || pool.settings != backend.settings) {
-                    update(pool, name, backend, Stage::Tidy, script);
+                    update(pool, name, backend, terms, script);
                 }
             }
         }
     }
+}
 
-    fn members(&self, pool: &Id, members: &[Member], backend: &Backend, script: &mut Script) {
-        let is_wanted = |member: &Member| backend.members.contains(&member.address);
-        if members.len() == backend.members.len()
-            && members.iter().all(|m| is_wanted(m) && !m.faulty)
-        {
-            return;
-        }
-        let Context {
-            site, capabilities, ..
-        } = self.context;
-        let (label, subnet) = (&backend.label, &site.member_subnet);
-        let bytes = create::members_bytes(&backend.members, site) + BATCH_ENVELOPE_BYTES;
-        let expressible = !backend.members.is_empty() || capabilities.has(Feature::EmptyBatches);
-        if capabilities.batch_members && expressible && bytes <= capabilities.body_limit {
-            let members = backend.members.iter().copied().collect();
-            let step = Step::SetMembers {
-                pool: pool.clone(),
-                members,
-                subnet: subnet.clone(),
-            };
-            return script.push(Stage::Serve, words::members(backend), step);
-        }
-
-        // Additions first, so that the pool is never empty on the way.
-        let present: HashSet<_> = members.iter().map(|member| member.address).collect();
-        for &address in backend
-            .members
-            .iter()
-            .filter(|address| !present.contains(address))
-        {
-            let step = Step::CreateMember {
-                id: script.stand_in(),
-                pool: pool.clone(),
-                address,
-                subnet: subnet.clone(),
-            };
-            script.push(
-                Stage::Serve,
-                format!("add member {address} for {label}"),
-                step,
-            );
-        }
-        for member in members {
-            let (Some(id), pool) = (member.id.clone(), pool.clone()) else {
-                continue;
-            };
-            let (verb, step) = match (is_wanted(member), member.faulty) {
-                (false, _) => ("remove", Step::DeleteMember { id, pool }),
-                (true, true) => ("repair", Step::RepairMember { id, pool }),
-                (true, false) => continue,
-            };
-            script.push(
-                Stage::Serve,
-                format!("{verb} member {} for {label}", member.address),
-                step,
-            );
-        }
+/// No address waits for a shared pool, unless its own routes lead there.
+fn terms(backend: &Backend) -> Terms<'_> {
+    match &backend.source {
+        Some(source) => Terms::serve(Some(source)),
+        None => Terms::serve(None).with(Urgency::Refresh),
     }
 }
 
-fn update(pool: &Pool, name: &str, backend: &Backend, stage: Stage, script: &mut Script) {
+/// Whether the pool serves the backend's Service already, and only its nodes or pods change.
+fn has_same_service(pool: &Pool, name: &str, backend: &Backend) -> bool {
+    let port = backend.members.first().map(|member| member.port());
+    let has_port = |member: &Member| Some(member.address.port()) == port;
+    let is_wanted = |member: &Member| backend.members.contains(&member.address);
+    port.is_some()
+        && !pool.members.is_empty()
+        && (pool.name == name
+            || (pool.members.iter().all(has_port) && pool.members.iter().any(is_wanted)))
+}
+
+/// Gives a pool the backend's members, and returns the readiness of a step that counts on them.
+pub(super) fn members(
+    context: &Context<'_>,
+    pool: &Id,
+    members: &[Member],
+    backend: &Backend,
+    terms: Terms,
+    script: &mut Script,
+) -> Readiness {
+    let is_wanted = |member: &Member| backend.members.contains(&member.address);
+    if members.len() == backend.members.len() && members.iter().all(|m| is_wanted(m) && !m.faulty) {
+        return Readiness::Ready;
+    }
+    let Context {
+        site, capabilities, ..
+    } = context;
+    let (label, subnet) = (&backend.label, &site.member_subnet);
+    let bytes = create::members_bytes(&backend.members, site) + BATCH_ENVELOPE_BYTES;
+    let expressible = !backend.members.is_empty() || capabilities.has(Feature::EmptyBatches);
+    if capabilities.batch_members && expressible && bytes <= capabilities.body_limit {
+        let step = Step::SetMembers {
+            pool: pool.clone(),
+            members: backend.members.iter().copied().collect(),
+            subnet: subnet.clone(),
+        };
+        return script.push(terms, words::members(backend), step);
+    }
+
+    // Additions first, so that the pool is never empty on the way.
+    let present: HashSet<_> = members.iter().map(|member| member.address).collect();
+    let mut steps = Readiness::Ready;
+    for &address in backend.members.iter().filter(|it| !present.contains(it)) {
+        let step = Step::CreateMember {
+            id: script.stand_in(),
+            pool: pool.clone(),
+            address,
+            subnet: subnet.clone(),
+        };
+        let says = format!("add member {address} for {label}");
+        steps = steps.max(script.push(terms, says, step));
+    }
+    // Past a quota, removals make the room for them, as long as one member stays.
+    let makes_room = steps == Readiness::Blocked && members.len() > 1;
+    let terms = if makes_room {
+        terms
+    } else {
+        terms.after(steps)
+    };
+    for member in members {
+        let (Some(id), pool) = (member.id.clone(), pool.clone()) else {
+            continue;
+        };
+        let (verb, step) = match (is_wanted(member), member.faulty) {
+            (false, _) => ("remove", Step::DeleteMember { id, pool }),
+            (true, true) => ("repair", Step::RepairMember { id, pool }),
+            (true, false) => continue,
+        };
+        let says = format!("{verb} member {} for {label}", member.address);
+        steps = steps.max(script.push(terms, says, step));
+    }
+    steps
+}
+
+fn update(
+    pool: &Pool,
+    name: &str,
+    backend: &Backend,
+    terms: Terms,
+    script: &mut Script,
+) -> Readiness {
     let verb = match pool {
         Pool { faulty: true, .. } => "repair",
         Pool { settings, .. } if *settings == backend.settings => "rename",
@@ -181,41 +274,32 @@ fn update(pool: &Pool, name: &str, backend: &Backend, stage: Stage, script: &mut
         name: name.to_owned(),
         settings: backend.settings.clone(),
     };
-    script.push(stage, format!("{verb} the pool of {}", backend.label), step);
+    script.push(terms, format!("{verb} the pool of {}", backend.label), step)
 }
 
-fn monitor(pool: &Id, current: Option<&Monitor>, backend: &Backend, script: &mut Script) {
+fn monitor(
+    pool: &Id,
+    current: Option<&Monitor>,
+    backend: &Backend,
+    mut terms: Terms,
+    script: &mut Script,
+) {
     let says = |verb: &str| format!("{verb} the health check of {}", backend.label);
     match (current, backend.check.clone()) {
         (Some(current), Some(check)) if discriminant(&current.check) == discriminant(&check) => {
             if current.faulty || current.check != check {
-                script.push(
-                    Stage::Tidy,
-                    says("update"),
-                    Step::UpdateMonitor {
-                        id: current.id.clone(),
-                        check,
-                    },
-                );
+                let id = current.id.clone();
+                script.push(terms, says("update"), Step::UpdateMonitor { id, check });
             }
         }
         (current, check) => {
             if let Some(current) = current {
-                script.push(
-                    Stage::Tidy,
-                    says("remove"),
-                    Step::DeleteMonitor {
-                        id: current.id.clone(),
-                    },
-                );
+                let id = current.id.clone();
+                terms = terms.after(script.push(terms, says("remove"), Step::DeleteMonitor { id }));
             }
             if let Some(check) = check {
-                let step = Step::CreateMonitor {
-                    id: script.stand_in(),
-                    pool: pool.clone(),
-                    check,
-                };
-                script.push(Stage::Tidy, says("add"), step);
+                let (id, pool) = (script.stand_in(), pool.clone());
+                script.push(terms, says("add"), Step::CreateMonitor { id, pool, check });
             }
         }
     }

@@ -1,6 +1,7 @@
 //! Planning toward nothing.
 
-use super::{Hold, Plan, Script, Stage, address, secrets};
+use super::script::{Script, Terms};
+use super::{Hold, Obstacles, Plan, Stage, address, secrets};
 use crate::balancer::{Address, Identity, Key, Mark, Observed, Owner, Step, legacy};
 
 /// The last wishes of the Ingresses that leave. Garbage has none.
@@ -17,7 +18,9 @@ pub fn removal(
     farewell: Option<Farewell<'_>>,
     observed: &Observed,
 ) -> Plan {
-    let mut script = Script::default();
+    let obstacles = Obstacles::default();
+    let mut script = Script::new(&obstacles);
+    let first = Terms::serve(None).at(Stage::Prepare);
 
     // First, as only its place on the VIP port shows that an address was the Go controller's.
     for ip in observed
@@ -32,7 +35,7 @@ pub fn removal(
         {
             continue;
         }
-        let marked_kept = address::is_kept(ip);
+        let marked_kept = ip.is_kept();
         match farewell {
             Some(f) if f.keep_address || f.address.names(ip.address) => {
                 if !marked_kept {
@@ -44,14 +47,20 @@ pub fn removal(
                     );
                 }
             }
-            Some(f) if f.address == Address::Allocated && observed.is_attached(ip) => {
-                address::release(ip, Stage::Prepare, &mut script);
+            // In a group, the Ingress that asked to keep it need not be the last to leave.
+            Some(f)
+                if f.address == Address::Allocated
+                    && f.owner.ingress().is_some()
+                    && observed.is_attached(ip) =>
+            {
+                address::release(ip, first, &mut script);
             }
             _ if marked_kept => {}
-            _ => address::release(ip, Stage::Prepare, &mut script),
+            _ => address::release(ip, first, &mut script),
         }
     }
 
+    script.prerequisites = script.after_all(|_| true);
     let heads = observed
         .twins
         .iter()
@@ -61,8 +70,8 @@ pub fn removal(
             return script.held(Hold::Busy(head.id.clone()));
         }
         let says = format!("delete load balancer {} ({})", head.name, head.id);
-        script.push(
-            Stage::Serve,
+        script.require(
+            Terms::serve(None),
             says,
             Step::DeleteLoadBalancer {
                 id: head.id.clone(),
@@ -72,7 +81,7 @@ pub fn removal(
 
     let legacy_name = farewell.map(|farewell| identity.load_balancer_name(farewell.owner));
     for secret in secrets::ours(identity, key, legacy_name.as_deref(), observed) {
-        secrets::delete(secret, &mut script);
+        secrets::delete(secret, Terms::tidy(None), &mut script);
     }
     Plan {
         steps: script.steps,

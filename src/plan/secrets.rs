@@ -2,19 +2,34 @@
 
 use std::sync::Arc;
 
-use super::{Context, Script, Stage};
+use super::script::{Script, Terms};
+use super::{Context, Readiness, Stage};
 use crate::balancer::{
     Desired, Id, Identity, Key, ListenerCertificate, Mark, Observed, Origin, Port, Step,
     StoredSecret, legacy, mark,
 };
+use crate::model::Name;
 
-/// Stores what is missing, and returns the secrets that the HTTPS listener is to use.
-pub(super) fn store(
+/// The secrets that the HTTPS listener is to use.
+#[derive(Default)]
+pub(super) struct Certificates<'a> {
+    pub ids: Vec<Id>,
+    /// The readiness of a step that names them.
+    pub stored: Readiness,
+    /// The Ingresses that they are for, last good certificates aside.
+    pub ingresses: Vec<&'a Name>,
+    /// Those whose certificates the listener does not have yet.
+    pub awaited_by: Vec<&'a Name>,
+}
+
+/// Stores what is missing.
+pub(super) fn store<'a>(
     context: &Context<'_>,
-    desired: &Desired,
+    desired: &'a Desired,
     observed: &Observed,
     script: &mut Script,
-) -> Vec<Id> {
+) -> Certificates<'a> {
+    let mut certificates = Certificates::default();
     let in_use = in_use(observed);
     let mut stored: Vec<_> = ours(context.identity, &context.owner.key(), None, observed).collect();
     stored.sort_by_key(|secret| (!in_use.contains(&secret.id), &secret.id));
@@ -23,12 +38,17 @@ pub(super) fn store(
         ListenerCertificate::LastGood(id) => id.clone(),
         ListenerCertificate::Current {
             source,
+            ingress,
             certificate,
         } => {
             let found = stored.iter().find(|secret| {
                 mark::secret_fingerprint(&secret.name) == Some(&certificate.fingerprint)
                     && mark::secret_is_from(&secret.name, source)
             });
+            certificates.ingresses.push(ingress);
+            if found.is_none_or(|secret| !in_use.contains(&secret.id)) {
+                certificates.awaited_by.push(ingress);
+            }
             found.map(|secret| secret.id.clone()).unwrap_or_else(|| {
                 let id = script.stand_in();
                 let name =
@@ -40,16 +60,16 @@ pub(super) fn store(
                     name,
                     certificate: Arc::clone(certificate),
                 };
-                script.push(
-                    Stage::Prepare,
-                    format!("store the certificate of Secret {source} in Barbican"),
-                    step,
-                );
+                let says = format!("store the certificate of Secret {source} in Barbican");
+                let stored =
+                    script.push(Terms::serve(Some(ingress)).at(Stage::Prepare), says, step);
+                certificates.stored = certificates.stored.max(stored);
                 id
             })
         }
     });
-    normalised(ids.collect())
+    certificates.ids = normalised(ids.collect());
+    certificates
 }
 
 /// In the form of [`crate::balancer::ListenerConfig::certificates`].
@@ -92,6 +112,7 @@ pub(super) fn tidy(context: &Context<'_>, observed: &Observed, used: &[Id], scri
     let adopted = load_balancer.filter(|lb| lb.origin() != Origin::Created);
     let legacy_name = adopted.map(|_| context.identity.load_balancer_name(context.owner));
     let borrowed = load_balancer.map_or(&[][..], |lb| &lb.borrowed_secrets);
+    let duplicates = script.after_all(|it| matches!(it.step, Step::DeleteLoadBalancer { .. }));
     for secret in ours(
         context.identity,
         &context.owner.key(),
@@ -99,7 +120,11 @@ pub(super) fn tidy(context: &Context<'_>, observed: &Observed, used: &[Id], scri
         observed,
     ) {
         if !used.contains(&secret.id) && !borrowed.contains(&secret.id) {
-            delete(secret, script);
+            let mut terms = Terms::tidy(None).after(duplicates);
+            if in_use(observed).contains(&secret.id) {
+                terms = terms.after(Readiness::Waiting);
+            }
+            delete(secret, terms, script);
         }
     }
 }
@@ -123,10 +148,10 @@ pub(super) fn ours<'a>(
         .into_iter()
 }
 
-pub(super) fn delete(secret: &StoredSecret, script: &mut Script) {
+pub(super) fn delete(secret: &StoredSecret, terms: Terms, script: &mut Script) {
     let says = format!("delete the unused Barbican secret {}", secret.id);
     script.push(
-        Stage::Tidy,
+        terms,
         says,
         Step::DeleteSecret {
             id: secret.id.clone(),

@@ -116,9 +116,14 @@ fn destination(rules: &[Rule], action: &Action<String>, label: Option<&str>) -> 
 fn matched<'a>(rules: impl IntoIterator<Item = &'a Rule>) -> String {
     let mut text = String::new();
     for rule in rules.into_iter().filter(|rule| !rule.invert) {
-        let value = rule.value.as_str();
+        let value = rule.value.trim_start_matches("(?i)");
+        // Of our regexes, only the one for spellings of a guarded path starts with a group.
+        if value.starts_with('(') {
+            text.push_str(" (not normalised)");
+            continue;
+        }
         let (value, kind) = match (rule.field, rule.compare) {
-            (Field::HostName, Compare::Regex) => (value.split("(:").next().unwrap_or(value), ""),
+            (Field::HostName, Compare::Regex) => (value.split('(').next().unwrap_or(value), ""),
             (Field::HostName, _) => (value, ""),
             (_, Compare::Regex) => match value.strip_suffix("(/|$)") {
                 Some(prefix) => (prefix, " (Prefix)"),
@@ -138,8 +143,9 @@ fn matched<'a>(rules: impl IntoIterator<Item = &'a Rule>) -> String {
     text
 }
 
-fn unescape(pattern: &str, text: &mut String) {
-    let pattern = pattern.strip_prefix("[^.]+").map_or(pattern, |rest| {
+pub(super) fn unescape(pattern: &str, text: &mut String) {
+    let after_wildcard = pattern.strip_prefix("[^.]+").or(pattern.strip_prefix(".+"));
+    let pattern = after_wildcard.map_or(pattern, |rest| {
         text.push('*');
         rest
     });

@@ -1,193 +1,382 @@
-//! From a wish and a view to a plan: the one path that the controller and the commands share.
+//! Builds the plan from the inputs and the cached cloud state. Pure.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use futures::future::try_join_all;
-use jiff::Timestamp;
+use ipnet::IpNet;
+use jiff::{SignedDuration, Timestamp};
 
-use super::view::{Subject, View};
-use super::{Error, Reconciler, Survey, Wish};
-use crate::assign::{self, Assignment};
-use crate::balancer::{Address, Capabilities, Head, Key, Observed};
-use crate::openstack::{self, Cloud};
-use crate::plan::{self, Farewell, Plan};
-use crate::translate::{self, Setbacks, Translation};
+use super::Inputs;
+use crate::assign::{Assignment, Claim};
+use crate::balancer::{Capabilities, Id, Identity, Key, Observed, Owner, Revocation, Site};
+use crate::model::{Name, STATE};
+use crate::plan::{self, Farewell, Obstacles, Plan, Planned};
+use crate::schedule::Failures;
+use crate::translate::{self, Participant, Reason, Settings, Translation};
 
-#[derive(Debug)]
-pub enum Decision {
-    Serve {
-        translation: Box<Translation>,
-        plan: Plan,
-    },
-    Remove(Plan),
-    /// See [`Assignment::frozen`].
-    Frozen,
-    /// The load balancer's name is not ours to use, for this reason.
-    Taken(String),
-    /// Its Ingresses are moving away, and there is nothing to keep serving them on.
-    Deserted,
+/// How long a load balancer waits for its Ingresses to be restored, in a cluster that was rebuilt.
+const KEPT_FOR: SignedDuration = SignedDuration::from_hours(24);
+
+/// The config, the cloud's properties and the time.
+#[derive(Clone, Debug)]
+pub struct Facts<'a> {
+    pub identity: &'a Identity,
+    pub settings: &'a Settings,
+    pub site: &'a Site,
+    pub retire_after: Duration,
+    /// True if `cluster-id` names a cluster other than this one.
+    pub inherits_cluster_id: bool,
+    /// The id of the project that we are logged in to.
+    pub project: String,
+    pub capabilities: Capabilities,
+    pub vip_subnet: IpNet,
+    pub member_subnet: Option<IpNet>,
+    pub now: Timestamp,
+    /// The same moment, on the clock that times retries.
+    pub instant: Instant,
 }
 
-/// One load balancer as the controller would find it now.
-#[derive(Debug)]
-pub struct Inspection {
-    pub observed: Observed,
-    pub decision: Decision,
+/// All that is known of one load balancer.
+#[derive(Clone, Copy)]
+pub struct State<'a> {
+    pub key: &'a Key,
+    /// Their [`Inputs::served`] agrees with `observed`.
+    pub inputs: &'a Inputs,
+    pub observed: &'a Observed,
+    /// Why the load balancer's name is not ours to use.
+    pub taken: Option<&'a str>,
+    /// Our write that Octavia is working on.
+    pub in_flight: Option<&'a Planned>,
+    pub failures: &'a Failures,
+    /// See [`super::Reservations::against`].
+    pub reserved: &'a BTreeSet<IpAddr>,
+    /// When this process last saw an Ingress for it, or else first saw it.
+    pub wanted_at: Timestamp,
 }
 
-/// What the cloud has refused for one load balancer.
-#[derive(Default)]
-pub(super) struct Refusals {
-    /// The reasons by fingerprint.
-    pub certificates: BTreeMap<String, String>,
-    pub populated_create: bool,
-    pub setbacks: Setbacks,
+#[derive(Debug, Default)]
+pub struct Decision {
+    pub mode: Mode,
+    pub plan: Plan,
+    /// Empty unless the routes are known.
+    pub translation: Translation,
+    pub warnings: Vec<Warning>,
+    /// The Ingresses that are served in another project, and get nothing in this one.
+    pub elsewhere: BTreeSet<Name>,
 }
 
-impl Reconciler {
-    /// Reads one load balancer and plans for it. Writes nothing.
-    pub async fn inspect(
-        &self,
-        key: &Key,
-        wish: &Wish,
-        survey: &Survey,
-    ) -> Result<Inspection, Error> {
-        let subject = Subject {
-            identity: &self.identity,
-            key,
-            wish,
-        };
-        let mut view = View::new();
-        view.absorb(survey, subject);
-        view.complete(&self.cloud, subject, false)
-            .await
-            .map_err(Error::Observe)?;
-        let decision = self
-            .decide(&self.cloud, subject, &view, &Refusals::default())
-            .await?;
-        Ok(Inspection {
-            observed: view.observed,
-            decision,
-        })
-    }
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    Serve,
+    /// Only the steps that take away are taken.
+    #[default]
+    Freeze,
+    Remove,
+    /// No Ingress wants it, but one may yet be restored. It stays until this time, with empty pools.
+    Keep(Timestamp),
+}
 
-    pub(super) async fn decide(
-        &self,
-        cloud: &Cloud,
-        Subject { key, wish, .. }: Subject<'_>,
-        view: &View,
-        refusals: &Refusals,
-    ) -> Result<Decision, Error> {
-        let observed = &view.observed;
-        let Some(assignment) = &wish.assignment else {
-            return Ok(Decision::Remove(plan::removal(
-                &self.identity,
-                key,
-                None,
-                observed,
-            )));
-        };
-        Ok(if assignment.is_frozen() {
-            Decision::Frozen
-        } else if assignment.served.is_empty() {
-            let (address, keep_address) = assignment.last_wishes();
-            let farewell = Farewell {
-                owner: &assignment.owner,
-                address,
-                keep_address,
-            };
-            // What goes by the name is then someone else's, secrets included.
-            let farewell = view.taken.is_none().then_some(farewell);
-            Decision::Remove(plan::removal(&self.identity, key, farewell, observed))
-        } else if assignment.staying().next().is_none() && observed.load_balancer.is_none() {
-            Decision::Deserted
-        } else if let Some(why) = &view.taken {
-            Decision::Taken(why.clone())
-        } else {
-            self.serve(cloud, wish, assignment, observed, refusals)
-                .await
-                .map_err(Error::Observe)?
-        })
-    }
+/// Something that is wrong for as long as it is found again.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Warning {
+    /// `None` if it concerns all Ingresses of the load balancer.
+    pub ingress: Option<Name>,
+    pub reason: &'static str,
+    pub message: String,
+}
 
-    async fn serve(
-        &self,
-        cloud: &Cloud,
-        wish: &Wish,
-        assignment: &Assignment,
-        observed: &Observed,
-        refusals: &Refusals,
-    ) -> Result<Decision, openstack::Error> {
-        let vip_subnet = observed
-            .head()
-            .and_then(|head| head.vip_subnet.as_ref())
-            .unwrap_or(&self.site.subnet);
-        let member_subnet = try_join_all(self.site.member_subnet.iter().map(|id| cloud.subnet(id)));
-        let (version, vip_subnet, member_subnet) =
-            tokio::try_join!(cloud.version(), cloud.subnet(vip_subnet), member_subnet)?;
-        let mut capabilities = Capabilities {
-            version,
-            ..self.limits.get()
-        };
-        capabilities.populated_create &= !refusals.populated_create;
-
-        let participants = &assignment.participants();
-        let mut translation = translate::translate(&translate::Input {
-            owner: &assignment.owner,
-            participants,
-            resources: &wish.resources,
-            settings: &self.settings,
-            observed,
-            capabilities: &capabilities,
-            vip_subnet: vip_subnet.cidr,
-            member_subnet: member_subnet.first().map(|subnet| subnet.cidr),
-            refused: &refusals.certificates,
-            now: Timestamp::now(),
-        });
-        (refusals.setbacks).apply(&mut translation, participants, observed);
-
-        let named = matches!(translation.desired.address, Address::Named(_));
-        let mut abandoned_ports = Vec::new();
-        for (id, key) in wish.abandoned.iter().filter(|_| named) {
-            // The id comes from an annotation, so the mark has to bear it out.
-            let borne_out = |head: &Head| self.identity.owns_for(key, head.mark());
-            abandoned_ports.extend(
-                cloud
-                    .load_balancer(id)
-                    .await?
-                    .filter(borne_out)
-                    .and_then(|head| head.vip_port),
-            );
+impl Warning {
+    pub fn new(ingress: Option<&Name>, reason: &'static str, message: impl Display) -> Self {
+        Self {
+            ingress: ingress.cloned(),
+            reason,
+            message: message.to_string(),
         }
-        let context = plan::Context {
-            identity: &self.identity,
-            owner: &assignment.owner,
-            site: &self.site,
-            capabilities: &capabilities,
-            published: &assignment.published(),
-            has_served: assignment.has_served(observed),
-            abandoned_ports: &abandoned_ports,
+    }
+}
+
+pub fn decide(facts: &Facts, state: &State) -> Decision {
+    let Some(assignment) = &state.inputs.assignment else {
+        return garbage(facts, state);
+    };
+    let wrong_project: Vec<_> = assignment
+        .claims()
+        .filter_map(|it| wrong_project(facts, state, it))
+        .collect();
+    let elsewhere: BTreeSet<_> = wrong_project
+        .iter()
+        .flat_map(|it| it.ingress.clone())
+        .collect();
+    let assignment = match elsewhere.is_empty() {
+        true => Cow::Borrowed(assignment),
+        false => Cow::Owned(assignment.without(&elsewhere)),
+    };
+    let mut decision = if assignment.claims().next().is_none() {
+        Decision::default()
+    } else if assignment.routed().next().is_none() {
+        removal(facts, state, &assignment)
+    } else if let Some(why) = state.taken {
+        Decision {
+            warnings: vec![Warning::new(None, "NameTaken", why)],
+            ..Decision::default()
+        }
+    } else {
+        serve(facts, state, &assignment)
+    };
+    decision
+        .warnings
+        .extend(frozen(&assignment).chain(wrong_project));
+    decision.plan.in_flight = state.in_flight.cloned();
+    Decision {
+        elsewhere,
+        ..decision
+    }
+}
+
+/// The decision for a load balancer that no Ingress has to do with.
+fn garbage(facts: &Facts, state: &State) -> Decision {
+    let until = state
+        .wanted_at
+        .saturating_add(KEPT_FOR)
+        .unwrap_or(Timestamp::MAX);
+    let is_kept = |_: &_| facts.inherits_cluster_id && facts.now < until;
+    let Some(head) = state.observed.head().filter(is_kept) else {
+        return Decision {
+            mode: Mode::Remove,
+            plan: plan::removal(facts.identity, state.key, None, state.observed),
+            ..Decision::default()
         };
-        let plan = plan::plan(&context, &translation.desired, observed);
-        Ok(Decision::Serve {
-            translation: Box::new(translation),
-            plan,
-        })
+    };
+    // Its node ports and pod addresses are those of the old cluster.
+    let pools = state
+        .observed
+        .pools()
+        .iter()
+        .filter(|it| it.has_our_name() && !it.borrowed);
+    let revocations = pools
+        .map(|pool| (pool.id.clone(), Revocation::Closed))
+        .collect();
+    let message = format!(
+        "load balancer {} ({}) has no Ingress. Since cluster-id is not this cluster's own, it is kept until {until:.0} \
+         with its pools emptied, in case its Ingress is restored",
+        head.name, head.id
+    );
+    let owner = Owner::ClassGroup {
+        name: String::new(),
+    };
+    Decision {
+        mode: Mode::Keep(until),
+        plan: only_revocations(facts, state, &owner, &revocations),
+        warnings: vec![Warning::new(None, "Kept", message)],
+        ..Decision::default()
+    }
+}
+
+fn removal(facts: &Facts, state: &State, assignment: &Assignment) -> Decision {
+    let (address, keep_address) = assignment.last_wishes();
+    let farewell = Farewell {
+        owner: &assignment.owner,
+        address,
+        keep_address,
+    };
+    // What goes by the name is then someone else's, secrets included.
+    let farewell = state.taken.is_none().then_some(farewell);
+    Decision {
+        mode: Mode::Remove,
+        plan: plan::removal(facts.identity, state.key, farewell, state.observed),
+        ..Decision::default()
+    }
+}
+
+fn serve(facts: &Facts, state: &State, assignment: &Assignment) -> Decision {
+    let State {
+        inputs,
+        observed,
+        failures,
+        ..
+    } = *state;
+    let (owner, participants) = (&assignment.owner, &participants(assignment, observed));
+    let obstacles = Obstacles {
+        refused: failures.refused_steps(facts.instant),
+        frozen: assignment
+            .frozen
+            .iter()
+            .map(|(it, _)| it.ingress().name.clone())
+            .collect(),
+        all_frozen: assignment.is_frozen(),
+    };
+    if obstacles.all_frozen
+        && participants
+            .iter()
+            .any(|it| it.ingress.unreadable.is_some())
+    {
+        let revocations = inputs
+            .usage(owner, participants, observed)
+            .revocations(facts.settings, |_, _| false);
+        return Decision {
+            plan: only_revocations(facts, state, owner, &revocations),
+            ..Decision::default()
+        };
     }
 
-    /// Asks the API server itself, not the cache, whether an Ingress still needs the load balancer.
-    pub async fn is_needed(&self, key: &Key, wish: &Wish) -> Result<bool, Error> {
-        let namespace = wish
-            .assignment
-            .as_ref()
-            .and_then(|assignment| assignment.owner.namespace());
-        let now = self.cluster.ingresses_now(namespace).await;
-        let snapshot = now.map_err(Error::cluster("confirm that the load balancer is unused"))?;
-        Ok(assign::is_needed(
-            &self.identity,
-            &snapshot,
-            key,
-            Timestamp::now(),
-        ))
+    let mut capabilities = facts.capabilities;
+    capabilities.populated_create &= !failures.refuses_populated_create();
+    let is_wanted = |fingerprint: &str| {
+        inputs
+            .resources
+            .secrets
+            .values()
+            .flatten()
+            .any(|it| it.fingerprint == fingerprint)
+    };
+    let translation = translate::translate(&translate::Input {
+        owner,
+        participants,
+        guarded: &inputs.guarded,
+        in_use: inputs.in_use(),
+        resources: &inputs.resources,
+        settings: facts.settings,
+        observed,
+        capabilities: &capabilities,
+        vip_subnet: facts.vip_subnet,
+        member_subnet: facts.member_subnet,
+        refused: &failures.refused_certificates(is_wanted, observed, facts.instant),
+        now: facts.now,
+    });
+    let abandoned_ports: Vec<_> = inputs.abandoned.values().flatten().cloned().collect();
+    let context = plan::Context {
+        identity: facts.identity,
+        owner,
+        site: facts.site,
+        capabilities: &capabilities,
+        published: &assignment.published(),
+        has_served: assignment.has_served(observed),
+        abandoned_ports: &abandoned_ports,
+        reserved: state.reserved,
+        revocations: &translation.revocations,
+        obstacles: &obstacles,
+    };
+    let mut plan = plan::plan(&context, &translation.desired, observed);
+    // Those that are moving away ask for their address at the new place.
+    plan.refusal
+        .take_if(|_| obstacles.all_frozen || assignment.staying().next().is_none());
+    Decision {
+        mode: if obstacles.all_frozen {
+            Mode::Freeze
+        } else {
+            Mode::Serve
+        },
+        warnings: warnings(&translation, &plan, &obstacles),
+        plan,
+        translation,
+        ..Decision::default()
     }
+}
+
+/// A frozen Ingress whose class is gone goes on with what the load balancer has.
+fn participants(assignment: &Assignment, observed: &Observed) -> Vec<Participant> {
+    let frozen = assignment.frozen.iter().map(
+        |(
+            Claim {
+                participant,
+                record,
+            },
+            _,
+        )| {
+            let had_no_class = record.asked.is_some() && record.ingress_class.is_none();
+            let in_force = || {
+                (!had_no_class)
+                    .then(|| Arc::new(translate::class_in_force(&participant.ingress, observed)))
+            };
+            Participant {
+                class: participant.class.clone().or_else(in_force),
+                ..participant.clone()
+            }
+        },
+    );
+    let served = assignment.served.iter().map(|it| it.participant.clone());
+    served.chain(frozen).collect()
+}
+
+fn only_revocations(
+    facts: &Facts,
+    state: &State,
+    owner: &Owner,
+    revocations: &BTreeMap<Id, Revocation>,
+) -> Plan {
+    let context = plan::Context {
+        identity: facts.identity,
+        owner,
+        site: facts.site,
+        capabilities: &facts.capabilities,
+        published: &BTreeSet::new(),
+        has_served: true,
+        abandoned_ports: &[],
+        reserved: state.reserved,
+        revocations,
+        obstacles: &Obstacles::default(),
+    };
+    plan::revocations(&context, state.observed)
+}
+
+fn warnings(translation: &Translation, plan: &Plan, obstacles: &Obstacles) -> Vec<Warning> {
+    // Of a frozen Ingress's problems, only those that close a route take effect.
+    let problems = translation.problems.iter().filter(|it| {
+        !obstacles.is_frozen(Some(&it.ingress))
+            || matches!(
+                it.reason,
+                Reason::RoutesClosed | Reason::Guarded | Reason::LeftOut
+            )
+    });
+    let problems =
+        problems.map(|it| Warning::new(Some(&it.ingress), it.reason.as_str(), &it.message));
+    let refusal = plan
+        .refusal
+        .iter()
+        .map(|why| Warning::new(None, "AddressRefused", why));
+    let hold = plan
+        .hold
+        .iter()
+        .filter(|it| !it.is_passing() && !obstacles.all_frozen);
+    let hold = hold.map(|why| Warning::new(None, "Failed", why));
+    problems.chain(refusal).chain(hold).collect()
+}
+
+fn frozen(assignment: &Assignment) -> impl Iterator<Item = Warning> {
+    let freezes_all = assignment.owner.namespace().is_some();
+    let warnings = assignment.frozen.iter().map(move |(claim, why)| {
+        let name = &claim.ingress().name;
+        match freezes_all {
+            true => Warning::new(
+                None,
+                "Frozen",
+                format!("the load balancer is left as it is, because of {name}: {why}"),
+            ),
+            false => Warning::new(
+                Some(name),
+                "Frozen",
+                format!("its routes are left as they are: {why}"),
+            ),
+        }
+    });
+    warnings.take(if freezes_all { 1 } else { usize::MAX })
+}
+
+/// A warning if the Ingress was served in another project, and is not served in this one.
+fn wrong_project(facts: &Facts, state: &State, claim: &Claim) -> Option<Warning> {
+    let (ingress, ours) = (claim.ingress(), &facts.project);
+    let mut projects = claim.record.placements.iter().flat_map(|it| &it.project);
+    let theirs = projects.find(|it| *it != ours)?;
+    if ingress.deleting || state.inputs.in_use().contains_key(&ingress.name) {
+        return None;
+    }
+    let message = format!(
+        "its load balancer is in the project {theirs:.64}, but the controller logs in to the project {ours}, so no second one is built. \
+         Correct the controller's config or, to move the Ingress to this project, remove its annotation {STATE}"
+    );
+    Some(Warning::new(Some(&ingress.name), "WrongProject", message))
 }

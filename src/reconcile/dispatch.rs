@@ -1,4 +1,4 @@
-//! Gives each load balancer a worker, and wakes it when its wish changes.
+//! Gives each load balancer a worker, and wakes it when its inputs change.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 use super::worker::Worker;
-use super::{Reconciler, Survey, Wish, survey, wish};
+use super::{Inputs, Reconciler, Survey, interest, survey};
 use crate::balancer::Key;
 use crate::cluster::Watch;
 
@@ -22,40 +22,40 @@ const SETTLE: Duration = Duration::from_millis(50);
 const LONGEST_NAP: Duration = Duration::from_secs(300);
 
 /// `None` until all that it refers to has been looked up.
-pub(super) type Inbox = watch::Receiver<Option<Rc<Wish>>>;
+pub(super) type Inbox = watch::Receiver<Option<Rc<Inputs>>>;
 
 pub(super) async fn run(reconciler: &Reconciler, cluster: &Watch) {
-    let mut snapshots = cluster.snapshot();
+    let Reconciler {
+        identity, settings, ..
+    } = reconciler;
+    let (mut snapshots, mut history) = (cluster.snapshot(), reconciler.history.subscribe());
     let (publisher, mut surveys) = watch::channel::<Option<Rc<Survey>>>(None);
     let mut surveying = survey::run(reconciler, publisher).boxed_local();
-    let mut inboxes: BTreeMap<Key, watch::Sender<Option<Rc<Wish>>>> = BTreeMap::new();
+    let mut inboxes: BTreeMap<Key, watch::Sender<Option<Rc<Inputs>>>> = BTreeMap::new();
     let mut workers = FuturesUnordered::new();
     // What the last survey found our mark on. Without an Ingress, it may be garbage.
     let mut marked = Vec::new();
 
     loop {
         let now = Timestamp::now();
-        let (wishes, nodes) = {
-            let snapshot = snapshots.borrow_and_update();
-            let mut wishes =
-                wish::wishes(&reconciler.identity, &reconciler.settings, &snapshot, now);
-            for key in inboxes.keys().cloned().chain(marked.drain(..)) {
-                wishes
-                    .entry(key)
-                    .or_insert_with_key(|key| Wish::garbage(key, &snapshot));
-            }
-            (wishes, Arc::clone(&snapshot.resources.nodes))
+        let (all, nodes) = {
+            let (snapshot, history) = (snapshots.borrow_and_update(), history.borrow_and_update());
+            let others = inboxes.keys().cloned().chain(marked.drain(..));
+            let all = Inputs::of_all(identity, settings, &snapshot, &history, others, now);
+            (all, Arc::clone(&snapshot.resources.nodes))
         };
-        cluster.set_interest(wish::interest(wishes.values()));
+        cluster.set_interest(interest(all.values()));
+        let assignments = || all.values().flat_map(|inputs| &inputs.assignment);
+        reconciler.history.send_if_modified(|history| {
+            history.remember(assignments());
+            false
+        });
 
-        let retirement = wishes
-            .values()
-            .filter_map(|wish| wish.assignment.as_ref()?.next_retirement())
-            .min();
+        let retirement = assignments().filter_map(|it| it.next_retirement()).min();
         let nap = retirement.map_or(LONGEST_NAP, |at| {
             now.duration_until(at).unsigned_abs().min(LONGEST_NAP)
         });
-        for (key, wish) in wishes {
+        for (key, inputs) in all {
             let inbox = inboxes.entry(key).or_insert_with_key(|key| {
                 let (sender, inbox) = watch::channel(None);
                 workers.push(
@@ -65,8 +65,8 @@ pub(super) async fn run(reconciler: &Reconciler, cluster: &Watch) {
                 );
                 sender
             });
-            if wish.is_complete() && inbox.borrow().as_deref() != Some(&wish) {
-                inbox.send_replace(Some(Rc::new(wish)));
+            if inputs.is_complete() && inbox.borrow().as_deref() != Some(&inputs) {
+                inbox.send_replace(Some(Rc::new(inputs)));
             }
         }
 
@@ -75,6 +75,8 @@ pub(super) async fn run(reconciler: &Reconciler, cluster: &Watch) {
             tokio::select! {
                 () = &mut surveying => return,
                 () = sleep_until(due) => break,
+                // A worker waits for inputs that agree with what it has read.
+                Ok(()) = history.changed() => break,
                 Ok(()) = snapshots.changed() => {
                     // Nodes are published only once they have settled.
                     if !Arc::ptr_eq(&nodes, &snapshots.borrow().resources.nodes) {
@@ -83,12 +85,12 @@ pub(super) async fn run(reconciler: &Reconciler, cluster: &Watch) {
                     due = due.min(Instant::now() + SETTLE);
                 }
                 Ok(()) = surveys.changed() => {
-                    marked.extend(surveys.borrow().iter().flat_map(|survey| survey.keys(&reconciler.identity)));
+                    marked.extend(surveys.borrow().iter().flat_map(|survey| survey.keys(identity)));
                     break;
                 }
                 Some(key) = workers.next() => {
                     inboxes.remove(&key);
-                    // An Ingress may have asked for it again while its wish was incomplete.
+                    // An Ingress may have asked for it again while its inputs were incomplete.
                     due = due.min(Instant::now() + SETTLE);
                 }
             }

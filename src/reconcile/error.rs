@@ -1,10 +1,10 @@
-//! Why a load balancer could not be moved on, and how long to wait before the next try.
+//! Why a load balancer could not be moved on.
 
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
-
-use crate::balancer::Id;
+use crate::balancer::{Id, Observed};
+use crate::openstack::Kind;
+use crate::schedule::{Cause, Fault};
 use crate::{cluster, openstack};
 
 #[derive(Debug, thiserror::Error)]
@@ -15,6 +15,8 @@ pub enum Error {
     Write {
         what: String,
         error: openstack::Error,
+        /// How long the call took.
+        took: Duration,
     },
     #[error(
         "Octavia accepted the request to {what} but failed to carry it out: \
@@ -44,39 +46,66 @@ impl Error {
             Self::Confirm { .. } | Self::Cluster { .. } => None,
         }
     }
-}
 
-/// Pauses that double up to a cap, with jitter, and never run out.
-pub(super) struct Backoff {
-    shape: ExponentialBuilder,
-    pauses: ExponentialBackoff,
-    longest: Duration,
-    /// Pauses given out since the last reset.
-    pub count: u32,
-}
-
-impl Backoff {
-    /// Jitter adds up to as much again.
-    pub fn new(shortest: Duration, longest: Duration) -> Self {
-        let shape = ExponentialBuilder::new()
-            .with_min_delay(shortest)
-            .with_max_delay(longest)
-            .with_jitter()
-            .without_max_times();
-        Self {
-            shape,
-            pauses: shape.build(),
-            longest,
-            count: 0,
+    /// The failure as the scheduler takes it.
+    pub(super) fn fault(&self, observed: &Observed) -> Fault {
+        let cause = match (self, self.cloud()) {
+            (Self::Confirm { .. }, _) => Cause::NotCarriedOut,
+            (_, Some(error)) => cause(error, observed),
+            (_, None) => Cause::Unavailable,
+        };
+        let pause = match (self, &cause) {
+            // A cloud that was too slow to answer may need as long again.
+            (Self::Write { took, .. }, Cause::OutcomeUnknown { .. }) => Some(*took),
+            _ => self.cloud().and_then(openstack::Error::retry_after),
+        };
+        let message = match self {
+            Self::Write { error, .. } => error.to_string(),
+            _ => self.to_string(),
+        };
+        let pause = pause.unwrap_or_default();
+        Fault {
+            cause,
+            message,
+            pause,
         }
     }
 
-    pub fn next(&mut self) -> Duration {
-        self.count = self.count.saturating_add(1);
-        self.pauses.next().unwrap_or(self.longest)
+    /// The message for a group that spans namespaces, with no host or Service in it.
+    pub(super) fn for_all_namespaces(&self) -> String {
+        let cause = match self {
+            Self::Write { error, .. } => error.without_body(),
+            Self::Confirm { .. } => {
+                "Octavia accepted a request but failed to carry it out".to_owned()
+            }
+            _ => return self.to_string(),
+        };
+        format!(
+            "cannot change the group's load balancer: {cause}. The controller's log has the details"
+        )
     }
+}
 
-    pub fn reset(&mut self) {
-        (self.pauses, self.count) = (self.shape.build(), 0);
+pub(super) fn cause(error: &openstack::Error, observed: &Observed) -> Cause {
+    match error.kind() {
+        Kind::Locked | Kind::ChildInError | Kind::Conflict | Kind::NotFound => Cause::Raced,
+        Kind::Quota => Cause::Quota,
+        Kind::Forbidden | Kind::NoEndpoint => Cause::Forbidden,
+        Kind::Invalid | Kind::TooLarge | Kind::Unsupported => Cause::Invalid,
+        Kind::Busy
+        | Kind::NotSent
+        | Kind::Unavailable
+        | Kind::Precondition
+        | Kind::BatchMembersRefused => Cause::Unavailable,
+        Kind::OutcomeUnknown => Cause::OutcomeUnknown {
+            server_error: error.status().is_some_and(|it| it.as_u16() == 500),
+        },
+        Kind::CertificateUnreadable => {
+            let ids = observed.secrets.iter().map(|it| it.id.clone());
+            Cause::Unreadable(
+                ids.filter(|id| error.cloud_words().contains(id.as_str()))
+                    .collect(),
+            )
+        }
     }
 }

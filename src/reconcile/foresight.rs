@@ -1,23 +1,32 @@
 //! The security group's steps, for commands that run no workers.
 
 use super::firewall::{Access, Situation};
-use super::{Decision, Error, Inspection, Reconciler, Wish};
+use super::{Error, Inspection, Mode, Reconciler};
 use crate::balancer::{FirewallStep, Identity, Key, Observed, Origin, SecurityGroup};
 use crate::openstack::{self, Cloud};
 
 impl Reconciler {
     /// Notes what this load balancer will need of the security group once its steps are taken.
-    pub fn foresee_access(&self, key: &Key, wish: &Wish, inspection: &Inspection) {
-        let Inspection { observed, decision } = inspection;
-        let owner = wish.assignment.as_ref().map(|it| it.owner.clone());
-        let access = match decision {
-            Decision::Serve { translation, .. } => {
+    pub fn foresee_access(&self, key: &Key, inspection: &Inspection) {
+        let Inspection {
+            inputs,
+            observed,
+            decision,
+        } = inspection;
+        let owner = inputs.owner().cloned();
+        let access = match decision.mode {
+            Mode::Serve => {
                 let existing = observed.load_balancer.as_ref();
                 let ours_from_birth = existing.is_some_and(|it| it.origin() == Origin::Created);
                 let replaces = owner.filter(|_| !ours_from_birth);
-                Access::new(&self.site, Some(&translation.desired), observed, replaces)
+                Access::new(
+                    &self.site,
+                    Some(&decision.translation.desired),
+                    observed,
+                    replaces,
+                )
             }
-            Decision::Remove(_) => Access::new(&self.site, None, &Observed::default(), owner),
+            Mode::Remove => Access::new(&self.site, None, &Observed::default(), owner),
             _ => Access::new(&self.site, None, observed, None),
         };
         self.firewall.set(key, Some(access));

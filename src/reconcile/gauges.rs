@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use super::Wish;
+use super::Inputs;
 use crate::balancer::{Key, Status};
 use crate::metrics::{BalancerState, CertificateExpiry, Metrics};
 
@@ -65,8 +65,8 @@ impl Gauges {
     }
 }
 
-pub(super) fn certificates(wish: &Wish) -> Vec<CertificateExpiry> {
-    let usable = wish
+pub(super) fn certificates(inputs: &Inputs) -> Vec<CertificateExpiry> {
+    let usable = inputs
         .resources
         .secrets
         .iter()

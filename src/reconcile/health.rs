@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::Survey;
-use super::story::Complaint;
-use crate::balancer::{Id, Observed, PoolHealth};
+use super::{Survey, Warning};
+use crate::balancer::{Backend, Id, Observed, PoolHealth};
 use crate::openstack::Cloud;
 use crate::translate::Translation;
 
@@ -38,14 +37,14 @@ impl Report {
         self.0.values().sum()
     }
 
-    pub fn complaints(&self, translation: &Translation, observed: &Observed) -> Vec<Complaint> {
+    pub fn warnings(&self, translation: &Translation, observed: &Observed) -> Vec<Warning> {
         let dead = observed.pools().iter().filter(|pool| {
             !pool.members.is_empty() && self.0.get(&pool.id) == Some(&pool.members.len())
         });
-        let complaints = dead.filter_map(|pool| {
-            let label = &translation.desired.backends.get(&pool.name)?.label;
-            Some(Complaint {
-                ingress: translation.backend_users.get(&pool.name).cloned(),
+        let warnings = dead.filter_map(|pool| {
+            let Backend { label, source, .. } = translation.desired.backends.get(&pool.name)?;
+            Some(Warning {
+                ingress: source.clone(),
                 reason: "MembersDown",
                 message: format!(
                     "all members for {label} fail their health check, so its routes answer 503: \
@@ -53,6 +52,6 @@ impl Report {
                 ),
             })
         });
-        complaints.collect()
+        warnings.collect()
     }
 }

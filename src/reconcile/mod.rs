@@ -1,7 +1,10 @@
-//! Observing, executing, waiting and retrying. Nothing here decides about routes.
+//! The loop that carries out decisions: observing, executing, waiting and reporting.
+//!
+//! Its rules are pure functions, which a simulation runs too: [`Inputs::of_all`], [`decide`],
+//! [`patches`] and [`crate::schedule::next_action`].
 //!
 //! ```text
-//! watches --> dispatch --Wish--> worker (one for each load balancer) --> Octavia, Neutron, Barbican
+//! watches --> dispatch -Inputs-> worker (one for each load balancer) --> Octavia, Neutron, Barbican
 //!                ^                 ^   \--> poller, firewall (shared)
 //!                +---- survey -----+        (a few lists for the whole fleet, at each resync)
 //! ```
@@ -12,32 +15,40 @@ mod cadence;
 mod decide;
 mod dispatch;
 mod error;
+mod events;
 mod execute;
 mod firewall;
 mod foresight;
 mod gauges;
+mod grace;
 mod health;
-mod ledger;
+mod inputs;
+mod inspect;
+mod patches;
 mod poller;
-mod story;
-mod stragglers;
+mod reservations;
 mod survey;
 mod view;
-mod wish;
 mod worker;
+mod writer;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
-use tokio::sync::Semaphore;
+use tokio::sync::{OnceCell, Semaphore, watch};
 
-pub use decide::{Decision, Inspection};
+pub use decide::{Decision, Facts, Mode, State, Warning, decide};
 pub use error::Error;
 pub use foresight::firewall_removal;
+pub use grace::Grace;
+pub use inputs::{Inputs, interest};
+pub use inspect::Inspection;
+pub use patches::{Patch, claims, patches};
 pub use poller::{Haste, Poller};
+pub use reservations::Reservations;
 pub use survey::Survey;
-pub use wish::{Wish, interest, wishes};
 
+use crate::assign::History;
 use crate::balancer::{Capabilities, Id, Identity, Site, Version};
 use crate::cluster::{Cluster, Watch};
 use crate::config::Config;
@@ -57,9 +68,14 @@ pub struct Reconciler {
     site: Site,
     resync_interval: Duration,
     retire_after: Duration,
+    configured_cluster_id: Option<String>,
+    own_cluster_id: OnceCell<String>,
     cluster: Cluster,
     cloud: Cloud,
     metrics: Metrics,
+    /// The workers write what they serve, and the dispatcher follows it.
+    history: watch::Sender<History>,
+    reservations: RefCell<Reservations>,
     /// What the config and the cloud's refusals have ruled out. Its version is not used.
     limits: Cell<Capabilities>,
     creates: Semaphore,
@@ -86,7 +102,7 @@ impl Reconciler {
         });
         let batches = !octavia.provider_requires_serial_api_calls;
         Self {
-            identity: Identity::new(&config.cluster_name, cluster_id, &ingress.class),
+            identity: config.identity(cluster_id),
             settings: Settings {
                 default_backend,
                 flavor_id: octavia.flavor_id.clone(),
@@ -101,8 +117,12 @@ impl Reconciler {
             },
             resync_interval: ingress.resync_interval,
             retire_after: ingress.retire_after,
+            configured_cluster_id: config.cluster_id.clone(),
+            own_cluster_id: OnceCell::new(),
             cluster,
             cloud,
+            history: watch::Sender::default(),
+            reservations: RefCell::default(),
             limits: Cell::new(Capabilities {
                 populated_create: batches,
                 batch_members: batches,

@@ -1,10 +1,8 @@
 //! One Ingress that asks for a place on the load balancer, with its annotations read.
 
-use jiff::Timestamp;
-
 use super::Participant;
 use super::problem::{Problems, Reason, quote};
-use super::rules::PathMatch;
+use super::rules::{self, PathMatch};
 use super::values::{self, Parser};
 use crate::balancer::Owner;
 use crate::model::annotations::{Annotations, Entry, Key, Stray};
@@ -43,7 +41,8 @@ pub enum Standing {
     Open,
     /// Its routes keep their places and answer 503.
     Closed,
-    /// It has no routes and gets no address.
+    /// It asks for less exposure than the load balancer has. Its routes keep their places and answer
+    /// 503, and it gets no pools, certificates or address.
     LeftOut,
 }
 
@@ -51,12 +50,11 @@ pub struct Applicant<'a> {
     pub ingress: &'a Ingress,
     pub name: &'a Name,
     pub leaving: bool,
-    pub joined: Option<Timestamp>,
     /// See [`is_solver`].
     pub solver: bool,
     pub canary: bool,
     pub standing: Standing,
-    own: Annotations<'a>,
+    pub own: Annotations<'a>,
     class: Option<(&'a str, Annotations<'a>)>,
 }
 
@@ -68,7 +66,6 @@ impl<'a> Applicant<'a> {
             ingress,
             name: &ingress.name,
             leaving,
-            joined: None,
             solver: is_solver(ingress),
             canary: own.is_canary(),
             standing: Standing::Open,
@@ -81,10 +78,7 @@ impl<'a> Applicant<'a> {
     pub fn ranked(participants: &'a [Participant]) -> Vec<Self> {
         let mut applicants: Vec<_> = participants
             .iter()
-            .map(|p| Self {
-                joined: p.joined,
-                ..Self::new(&p.ingress, p.class.as_deref(), p.leaving)
-            })
+            .map(|p| Self::new(&p.ingress, p.class.as_deref(), p.leaving))
             .collect();
         applicants.sort_by_key(|a| (a.canary, a.ingress.created, a.name));
         applicants
@@ -133,6 +127,13 @@ impl<'a> Applicant<'a> {
             }),
             _ => Some(Owner::Ingress { namespace, name }),
         }
+    }
+
+    /// The annotation that makes this path a pattern, which no rule may be made of.
+    pub fn pattern_annotation(&self, path: &Path) -> Option<&'a str> {
+        let of_class = self.class.as_ref().and_then(|(_, class)| class.patterns);
+        let annotation = self.own.patterns.or(of_class).or(self.own.guard);
+        annotation.filter(|_| rules::is_pattern(&path.path))
     }
 
     /// The object of this name in its namespace.

@@ -26,11 +26,6 @@ pub fn pool_name(ingress: &Name, target: &Target) -> String {
     }
 }
 
-/// How the names of all its pools start.
-pub fn pool_prefix(ingress: &Name) -> String {
-    mark::pool_name(&[&ingress.namespace, &ingress.name, ""])
-}
-
 /// The pool that never has members.
 pub fn closed_pool() -> String {
     mark::pool_name(&["closed"])
@@ -63,8 +58,8 @@ pub fn vet_protocol(
 pub struct Backends<'a> {
     input: &'a Input<'a>,
     pub members: Members<'a>,
-    /// By pool name, with the Ingress whose pool it is.
-    pub pools: HashMap<String, (Backend, Option<Name>)>,
+    /// By pool name.
+    pub pools: HashMap<String, Backend>,
     /// What the annotations of each Ingress make of a pool.
     templates: BTreeMap<Name, Backend>,
 }
@@ -78,7 +73,7 @@ impl<'a> Backends<'a> {
         Self {
             input,
             members: Members::new(input, live),
-            pools: HashMap::from([(closed_pool(), (closed, None))]),
+            pools: HashMap::from([(closed_pool(), closed)]),
             templates: BTreeMap::new(),
         }
     }
@@ -90,6 +85,9 @@ impl<'a> Backends<'a> {
         target: &Target,
         problems: &mut Problems,
     ) -> String {
+        if applicant.standing == Standing::LeftOut {
+            return closed_pool();
+        }
         let ingress = applicant.name;
         let pool = pool_name(ingress, target);
         if self.pools.contains_key(&pool) {
@@ -127,8 +125,9 @@ impl<'a> Backends<'a> {
                 }
             }
         };
+        let source = Some(ingress.clone());
         self.pools
-            .insert(pool.clone(), (backend, Some(ingress.clone())));
+            .insert(pool.clone(), Backend { source, ..backend });
         pool
     }
 
@@ -152,7 +151,7 @@ impl<'a> Backends<'a> {
             members: self.members.find(&search, problems),
             ..plain_backend()
         };
-        self.pools.insert(pool.clone(), (backend, None));
+        self.pools.insert(pool.clone(), backend);
         Some(pool)
     }
 

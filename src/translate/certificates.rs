@@ -42,13 +42,15 @@ pub struct Certificates<'a> {
     pub awaited: bool,
     by_secret: HashMap<Name, Choice<'a>>,
     names: HashSet<Host<'a>>,
+    /// Those of `listed`.
+    fingerprints: HashSet<&'a str>,
 }
 
 impl<'a> Certificates<'a> {
     pub fn choose(
         input: &Input<'a>,
         live: &Live<'a>,
-        applicants: &[Applicant],
+        applicants: &[Applicant<'a>],
         refusals: &Refusals,
         problems: &mut Problems,
     ) -> Self {
@@ -63,12 +65,13 @@ impl<'a> Certificates<'a> {
             {
                 let secret = applicant.neighbour(secret);
                 let choice = choose_one(input, live, refusals, applicant.name, &secret, problems);
-                choices.push((secret, choice));
+                choices.push((applicant.name, secret, choice));
             }
         }
         let mut chosen = Self::list(choices);
-        if let (Owner::Ingress { .. }, true) = (input.owner, chosen.awaited) {
-            chosen.bridge(applicants, live);
+        match input.owner {
+            Owner::Ingress { .. } if chosen.awaited => chosen.bridge(applicants, live),
+            _ => chosen.keep_those_relied_on(applicants, live),
         }
         let without_secret = |a: &&Applicant| a.ingress.tls.iter().any(|tls| tls.secret.is_none());
         for applicant in applicants.iter().filter(without_secret) {
@@ -87,12 +90,35 @@ impl<'a> Certificates<'a> {
         match secret.and_then(|secret| self.by_secret.get(&secret)) {
             _ if self.listed.is_empty() => Cover::Nothing,
             Some(Choice::Awaited) => Cover::Nothing,
-            // Its names cannot be read back.
+            // It was good for them when it was stored.
             Some(Choice::LastGood(_)) => Cover::Host,
             _ if host == Host::Any => Cover::Host,
-            _ if host.and_wildcard().any(|name| self.names.contains(&name)) => Cover::Host,
+            _ if self.has_name_for(host) => Cover::Host,
             _ => Cover::OtherNames,
         }
+    }
+
+    /// Keeps a certificate whose Ingress has left, while it is the only one for another's host.
+    fn keep_those_relied_on(&mut self, applicants: &[Applicant<'a>], live: &Live<'a>) {
+        for applicant in applicants {
+            for tls in &applicant.ingress.tls {
+                for (stored, certificate) in live.relied_on(applicant.name, tls) {
+                    let is_covered = |host: &String| self.has_name_for(Host::named(host));
+                    let kept = ListenerCertificate::LastGood(stored.id.clone());
+                    if !tls.hosts.iter().all(is_covered)
+                        && self.fingerprints.insert(&certificate.fingerprint)
+                    {
+                        self.names
+                            .extend(certificate.names.iter().map(|it| Host::named(it)));
+                        self.listed.push(kept);
+                    }
+                }
+            }
+        }
+    }
+
+    fn has_name_for(&self, host: Host) -> bool {
+        host.and_wildcard().any(|name| self.names.contains(&name))
     }
 
     /// An awaited Secret may replace one of another name, whose certificate then serves until it
@@ -117,17 +143,17 @@ impl<'a> Certificates<'a> {
         }
     }
 
-    fn list(choices: Vec<(Name, Choice<'a>)>) -> Self {
+    fn list(choices: Vec<(&Name, Name, Choice<'a>)>) -> Self {
         let mut chosen = Self {
-            awaited: choices.iter().any(|(_, c)| matches!(c, Choice::Awaited)),
+            awaited: choices.iter().any(|(.., c)| matches!(c, Choice::Awaited)),
             ..Self::default()
         };
-        let mut seen = HashSet::new();
-        for (secret, choice) in &choices {
+        for (ingress, secret, choice) in &choices {
             let (identity, listed) = match *choice {
                 Choice::Current(certificate) => {
                     let current = ListenerCertificate::Current {
                         source: secret.to_string(),
+                        ingress: (*ingress).clone(),
                         certificate: Arc::clone(certificate),
                     };
                     (chosen.names).extend(certificate.names.iter().map(|name| Host::named(name)));
@@ -139,11 +165,14 @@ impl<'a> Certificates<'a> {
                 ),
                 Choice::Awaited => continue,
             };
-            if seen.insert(identity) {
+            if chosen.fingerprints.insert(identity) {
                 chosen.listed.push(listed);
             }
         }
-        chosen.by_secret = choices.into_iter().collect();
+        chosen.by_secret = choices
+            .into_iter()
+            .map(|(_, secret, it)| (secret, it))
+            .collect();
         chosen
     }
 }

@@ -30,10 +30,15 @@ struct Claim<'a> {
 
 enum Subject<'a> {
     Host(Host<'a>),
-    Certificate(Name, &'a Certificate),
+    /// With its Secret, unless it is served without one.
+    Certificate(Option<Name>, &'a Certificate),
 }
 
-pub fn settle<'a>(input: &Input<'a>, live: &Live, applicants: &[Applicant<'a>]) -> Refusals<'a> {
+pub fn settle<'a>(
+    input: &Input<'a>,
+    live: &Live<'a>,
+    applicants: &[Applicant<'a>],
+) -> Refusals<'a> {
     let mut refusals = Refusals::default();
     if !matches!(input.owner, Owner::ClassGroup { .. }) {
         return refusals;
@@ -52,7 +57,7 @@ pub fn settle<'a>(input: &Input<'a>, live: &Live, applicants: &[Applicant<'a>]) 
             Subject::Certificate(secret, certificate) => {
                 let served = in_use.contains(certificate.fingerprint.as_str());
                 if let Err(why) = register.claim_names(ingress, certificate, served) {
-                    refusals.secrets.insert(secret, why);
+                    refusals.secrets.extend(secret.map(|secret| (secret, why)));
                 }
             }
         }
@@ -62,7 +67,7 @@ pub fn settle<'a>(input: &Input<'a>, live: &Live, applicants: &[Applicant<'a>]) 
 
 fn claims_in_turn<'a>(
     input: &Input<'a>,
-    live: &Live,
+    live: &Live<'a>,
     in_use: &HashSet<&str>,
     applicants: &[Applicant<'a>],
 ) -> Vec<Claim<'a>> {
@@ -82,7 +87,7 @@ fn claims_in_turn<'a>(
         let rules = applicant.ingress.rules.iter();
         let hosts = rules.filter_map(|rule| Host::parse(rule.host.as_deref()).ok());
         for host in hosts.filter(|host| *host != Host::Any) {
-            let turn = match incumbents.contains(&(host.to_string(), &ingress.namespace)) {
+            let turn = match incumbents.contains(&(host.to_string(), ingress.namespace.clone())) {
                 true => Turn::LiveHost,
                 false if applicant.solver => Turn::Solver,
                 false => Turn::New,
@@ -92,6 +97,21 @@ fn claims_in_turn<'a>(
         if applicant.standing == Standing::LeftOut {
             continue;
         }
+        let last_good = applicant
+            .ingress
+            .secrets()
+            .filter_map(|it| live.contents(live.last_good(&it)?));
+        let relied_on = applicant
+            .ingress
+            .tls
+            .iter()
+            .flat_map(|tls| live.relied_on(ingress, tls));
+        for certificate in last_good.chain(relied_on.map(|(_, certificate)| certificate)) {
+            claim(
+                Turn::LiveCertificate,
+                Subject::Certificate(None, certificate),
+            );
+        }
         for secret in applicant.ingress.secrets() {
             if let Some(Ok(certificate)) = input.resources.secrets.get(&secret) {
                 let turn = match live.last_good(&secret) {
@@ -99,7 +119,7 @@ fn claims_in_turn<'a>(
                     Some(_) => Turn::Renewal,
                     None => Turn::New,
                 };
-                claim(turn, Subject::Certificate(secret, certificate));
+                claim(turn, Subject::Certificate(Some(secret), certificate));
             }
         }
     }

@@ -5,14 +5,15 @@
 use std::collections::BTreeSet;
 
 use ipnet::IpNet;
+use itertools::Itertools;
 
 use super::Input;
 use super::applicant::{Applicant, Standing, Wish};
 use super::live::Live;
 use super::problem::{Problems, Reason, require};
-use super::shared::Shared;
+use super::shared::{Settled, Shared};
 use super::values;
-use crate::balancer::{Address, Feature};
+use crate::balancer::{Address, Feature, is_within};
 use crate::model::PREFIX;
 use crate::model::annotations::Key;
 
@@ -26,7 +27,10 @@ pub struct Exposure<'a> {
     live: &'a Live<'a>,
     shared: &'a Shared<'a>,
     public: bool,
+    internal: Settled<'a, bool>,
     pub allowed: Networks,
+    /// The class or the Ingress that the allow-list comes from, for a message.
+    allowed_by: String,
 }
 
 pub enum Verdict {
@@ -44,35 +48,12 @@ impl Verdict {
             Self::Close(why) => applicant.close(&why, problems),
             Self::LeaveOut(why) => {
                 applicant.standing = Standing::LeftOut;
-                let message = format!("It is left out of the load balancer, because {why}");
+                let message =
+                    format!("It gets no address and its routes answer 503, because {why}");
                 problems.add(applicant.name, Reason::LeftOut, message);
             }
         }
     }
-}
-
-/// Neither a newcomer whose exposure cannot be read, nor one that asks for less than its class
-/// gives, may settle that of the others.
-pub fn is_unfit_to_decide(applicant: &Applicant, live: &Live) -> bool {
-    let unheard = &mut Problems::default();
-    let unreadable = (applicant.wish(Key::Internal, values::boolean, unheard)).is_invalid()
-        || (applicant.wish(Key::FloatingIp, values::address, unheard)).is_invalid()
-        || (applicant.wish(Key::AllowList, values::networks, unheard)).is_invalid();
-    let class_is_public =
-        applicant.class_wish(Key::Internal, values::boolean, unheard) == Wish::Set(false);
-    let is_internal =
-        applicant.own_wish(Key::Internal, values::boolean, unheard) == Wish::Set(true);
-    let given = applicant
-        .class_wish(Key::AllowList, values::networks, unheard)
-        .value();
-    let asked = applicant
-        .own_wish(Key::AllowList, values::networks, unheard)
-        .value();
-    (unreadable && applicant.joined.is_none() && !live.serves(applicant.name))
-        || (class_is_public && is_internal)
-        || given
-            .zip(asked)
-            .is_some_and(|(given, asked)| !is_within(&given, &asked))
 }
 
 impl<'a> Exposure<'a> {
@@ -93,15 +74,56 @@ impl<'a> Exposure<'a> {
             live,
             shared,
             public,
+            internal: shared.internal(problems),
             allowed: live.allow_list().cloned().unwrap_or_default(),
+            allowed_by: "the allow-list in force".into(),
         };
-        let decider = shared.decider;
-        let widens = decider.solver && decider.class_setting(Key::AllowList).is_none();
-        let wish = shared.wish(Key::AllowList, values::networks, problems);
-        if let (false, Ok(allowed)) = (widens, exposure.enforceable(decider, wish)) {
-            exposure.allowed = allowed;
+        if let Some((by, allowed)) = exposure.choose_allow_list(problems) {
+            (exposure.allowed, exposure.allowed_by) = (allowed, shared.winner(by, Key::AllowList));
         }
         exposure
+    }
+
+    /// The allow-list and the Ingress that asks for it, or `None` if the one in force stays.
+    ///
+    /// This is the rule of [`Shared`], except that the oldest Ingress cannot choose a list that
+    /// would leave out another which is served.
+    fn choose_allow_list(&self, problems: &mut Problems) -> Option<(&'a Applicant<'a>, Networks)> {
+        let (shared, in_force) = (self.shared, &self.allowed);
+        let mut list_of = |by: &'a Applicant<'a>| {
+            let wish = shared.wish_of(by, Key::AllowList, values::networks, problems);
+            Some((by, self.enforceable(by, wish).ok()?))
+        };
+        let asked: Vec<_> = shared
+            .keepers(Key::AllowList)
+            .filter_map(&mut list_of)
+            .collect();
+        if let Some(keeper) = asked.iter().find(|(_, list)| list == in_force) {
+            return Some(keeper.clone());
+        }
+        let staying = asked.iter().filter(|(by, _)| !by.leaving);
+        if staying.clone().next().is_none() {
+            let oldest = shared.oldest;
+            let widens = oldest.solver && oldest.class_setting(Key::AllowList).is_none();
+            return list_of(oldest).filter(|_| !widens);
+        }
+        let distinct: Vec<_> = staying.clone().unique_by(|(_, list)| list).collect();
+        let leaves_out_nobody_served = |list: &Networks| {
+            (distinct.iter())
+                .all(|(_, other)| is_within(list, other) || !is_within(in_force, other))
+        };
+        let left_out = |list| {
+            distinct
+                .iter()
+                .filter(|(_, other)| !is_within(list, other))
+                .count()
+        };
+        let candidates = distinct
+            .iter()
+            .filter(|(_, list)| leaves_out_nobody_served(list));
+        candidates
+            .min_by_key(|(_, list)| left_out(list))
+            .map(|&chosen| chosen.clone())
     }
 
     pub fn judge(&self, applicant: &Applicant, problems: &mut Problems) -> Verdict {
@@ -115,17 +137,19 @@ impl<'a> Exposure<'a> {
             Wish::Invalid => self.live.is_public() && self.live.serves(applicant.name),
         };
         // An unreadable address leaves the load balancer as it is, and its decider on it.
-        let settled = self.shared.wish(Key::Internal, values::boolean, problems);
-        let decides = applicant.name == self.shared.decider.name && internal == settled;
+        let Settled { wish: settled, by } = &self.internal;
+        let decides = applicant.name == by.name && internal == *settled;
+        let winner = || self.shared.winner(by, Key::Internal);
         if self.public && !may_be_public && !decides {
             return Verdict::LeaveOut(format!(
                 "it is internal and {} makes the load balancer public; \
-                 set {PREFIX}internal: \"false\" to join",
-                self.shared.winner(Key::Internal)
+                 set {PREFIX}internal: \"false\" to join, or {PREFIX}group: \"\" for a load balancer of its own",
+                winner()
             ));
         }
-        if internal == Wish::Set(false) && internal != settled {
-            self.shared.overrule(applicant, Key::Internal, problems);
+        if internal == Wish::Set(false) && internal != *settled {
+            self.shared
+                .overrule(applicant, Key::Internal, &winner(), problems);
         }
         self.judge_allow_list(applicant, problems)
             .unwrap_or_else(Verdict::Close)
@@ -136,7 +160,7 @@ impl<'a> Exposure<'a> {
         applicant: &Applicant,
         problems: &mut Problems,
     ) -> Result<Verdict, String> {
-        if self.shared.class_first {
+        if self.shared.is_bound_by_class(applicant) {
             let binding = applicant.class_wish(Key::AllowList, values::networks, problems);
             self.enforceable(applicant, binding)?;
         }
@@ -147,15 +171,17 @@ impl<'a> Exposure<'a> {
             return Ok(Verdict::Admit);
         }
         if is_within(&self.allowed, &asked) {
-            self.shared.overrule(applicant, Key::AllowList, problems);
+            self.shared
+                .overrule(applicant, Key::AllowList, &self.allowed_by, problems);
             return Ok(Verdict::Admit);
         }
         if unreadable {
             return Err(UNREADABLE.into());
         }
         Ok(Verdict::LeaveOut(format!(
-            "{} lets in addresses that its own allow-list does not",
-            self.shared.winner(Key::AllowList)
+            "{} lets in addresses that its own allow-list does not; \
+             give every Ingress of the group that list, or set {PREFIX}group: \"\" for a load balancer of its own",
+            self.allowed_by
         )))
     }
 
@@ -186,18 +212,4 @@ impl<'a> Exposure<'a> {
         }
         require(self.input.capabilities, Feature::AllowList, "an allow-list").map(|()| networks)
     }
-}
-
-/// Whether `outer` admits everyone whom `inner` admits.
-fn is_within(inner: &Networks, outer: &Networks) -> bool {
-    if outer.is_empty() || inner.is_empty() {
-        return outer.is_empty();
-    }
-    let outer = IpNet::aggregate(&outer.iter().copied().collect());
-    inner.iter().all(|network| {
-        let around = outer.partition_point(|other| other.broadcast() < network.addr());
-        outer
-            .get(around)
-            .is_some_and(|other| other.contains(network))
-    })
 }

@@ -1,49 +1,65 @@
 //! What the load balancer does now, as far as it bears on what it should do next.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use super::backends::{closed_pool, default_pool, pool_prefix};
+use super::Input;
+use super::backends::{closed_pool, default_pool};
 use super::plain::Plain;
 use super::rules::{Host, host_in, is_for_challenges};
 use crate::balancer::{
-    Action, Id, Listener, LoadBalancer, Observed, Origin, Owner, Policy, Pool, Port, StoredSecret,
-    Tuning, legacy, mark,
+    Action, FloatingIp, Id, Listener, LoadBalancer, Observed, Origin, Owner, Policy, Pool, Port,
+    StoredSecret, Tuning, legacy, mark,
 };
-use crate::model::Name;
+use crate::certificate::Certificate;
+use crate::model::{Ingress, Name, Tls};
 
 pub struct Live<'a> {
-    owner: &'a Owner,
+    input: &'a Input<'a>,
     observed: &'a Observed,
     pools: BTreeMap<&'a str, &'a Pool>,
-    /// The pools that requests can reach.
-    routed: HashSet<&'a Id>,
-    /// The secrets that port 443 uses and that still exist, its default first.
+    /// The Ingresses that have pools, and those of them that requests can reach.
+    present: HashSet<Name>,
+    served: HashSet<Name>,
+    incumbents: OnceCell<HashSet<(String, String)>>,
+    /// The secrets that port 443 uses, that still exist and that are not refused, its default first.
     pub secrets: Vec<&'a StoredSecret>,
     pub origin: Origin,
 }
 
 impl<'a> Live<'a> {
-    pub fn new(owner: &'a Owner, observed: &'a Observed) -> Self {
+    pub fn new(input: &'a Input<'a>) -> Self {
+        let observed = input.observed;
         let stored: HashMap<_, _> = observed.secrets.iter().map(|s| (&s.id, s)).collect();
         let listener = observed.listener(Port::Https);
         let in_use = listener.into_iter().flat_map(|l| &l.config.certificates);
-        let load_balancer = observed.load_balancer.as_ref();
+        let in_use = in_use.filter_map(|id| stored.get(id).copied());
         let pools = observed.pools().iter().rev();
-        let listeners = load_balancer.into_iter().flat_map(|lb| &lb.listeners);
-        let routed = listeners.flat_map(|listener| {
-            let live = listener.policies.iter().filter(|policy| policy.is_live());
-            live.filter_map(|policy| policy.config.action.pool())
-                .chain(&listener.config.default_pool)
-        });
+        let is_group = |_: &&Pool| input.owner.ingress().is_none();
+        let served = observed
+            .routed_pools()
+            .filter(|pool| !pool.members.is_empty());
         Self {
-            owner,
+            input,
             observed,
-            routed: routed.collect(),
+            present: pools
+                .clone()
+                .take_while(is_group)
+                .filter_map(Pool::ingress)
+                .collect(),
+            served: served
+                .take_while(is_group)
+                .filter_map(Pool::ingress)
+                .collect(),
             pools: pools.map(|pool| (pool.name.as_str(), pool)).collect(),
-            secrets: in_use.filter_map(|id| stored.get(id).copied()).collect(),
-            origin: load_balancer.map(LoadBalancer::origin).unwrap_or_default(),
+            incumbents: OnceCell::new(),
+            secrets: in_use.filter(|secret| !is_refused(input, secret)).collect(),
+            origin: (observed.load_balancer.as_ref())
+                .map(LoadBalancer::origin)
+                .unwrap_or_default(),
         }
     }
 
@@ -53,20 +69,32 @@ impl<'a> Live<'a> {
 
     /// Whether requests may be reaching the backends of this Ingress.
     pub fn serves(&self, ingress: &Name) -> bool {
-        if matches!(self.owner, Owner::Ingress { .. }) {
-            return self.observed.load_balancer.is_some();
+        match self.input.owner {
+            Owner::Ingress { .. } => self.observed.load_balancer.is_some(),
+            _ => self.served.contains(ingress),
         }
-        let prefix = pool_prefix(ingress);
-        (self.pools.range(prefix.as_str()..))
-            .take_while(|(name, _)| name.starts_with(&prefix))
-            .any(|(_, pool)| !pool.members.is_empty() && self.routed.contains(&pool.id))
+    }
+
+    /// Whether a listener answers. Until one does, the load balancer has no settings to keep.
+    pub fn is_established(&self) -> bool {
+        self.listeners().any(|listener| listener.config.enabled)
+    }
+
+    /// Whether the Ingress is on the load balancer: neither new to it, nor left out.
+    pub fn has(&self, ingress: &Ingress) -> bool {
+        self.present.contains(&ingress.name) || ingress.targets().next().is_none()
+    }
+
+    pub fn attached(&self) -> Option<&'a FloatingIp> {
+        self.observed.attached()
     }
 
     pub fn is_public(&self) -> bool {
-        let load_balancer = self.observed.load_balancer.as_ref();
-        let vip_port = load_balancer.and_then(|lb| lb.head.vip_port.as_ref());
-        let mut attached = self.observed.floating_ips.iter().flat_map(|ip| &ip.port);
-        attached.any(|port| Some(port) == vip_port)
+        self.attached().is_some()
+    }
+
+    pub fn forwards_headers(&self) -> bool {
+        (self.listeners()).any(|listener| !listener.config.settings.forwarded_headers.is_empty())
     }
 
     pub fn allow_list(&self) -> Option<&'a BTreeSet<IpNet>> {
@@ -84,18 +112,80 @@ impl<'a> Live<'a> {
     pub fn last_good(&self, secret: &Name) -> Option<&'a StoredSecret> {
         let load_balancer = &self.observed.load_balancer.as_ref()?.head.name;
         let source = secret.to_string();
-        self.secrets.iter().copied().find(|stored| {
+        // A write that failed has put the certificate before it out of use, but not deleted it.
+        let has_failed = self
+            .observed
+            .listener(Port::Https)
+            .is_some_and(|it| it.faulty);
+        let earlier = self.observed.secrets.iter().take_while(|_| has_failed);
+        let earlier = earlier.filter(|stored| !is_refused(self.input, stored));
+        self.secrets.iter().copied().chain(earlier).find(|stored| {
             mark::secret_is_from(&stored.name, &source)
                 || legacy::secret_source(load_balancer, &stored.name) == Some(&secret.name)
         })
     }
 
+    /// What a secret holds, if a Kubernetes Secret holds the same or it was read back.
+    pub fn contents(&self, stored: &StoredSecret) -> Option<&'a Certificate> {
+        let fingerprint = mark::secret_fingerprint(&stored.name)?;
+        let read_back = self
+            .observed
+            .certificates
+            .get(&stored.id)
+            .into_iter()
+            .flatten();
+        let mut known = read_back.chain(self.input.resources.secrets.values().flatten());
+        known
+            .find(|it| it.fingerprint == fingerprint)
+            .map(Arc::as_ref)
+    }
+
+    /// The certificates in use that serve hosts of a group's `tls` entry that has no usable Secret.
+    pub fn relied_on(
+        &self,
+        ingress: &Name,
+        tls: &'a Tls,
+    ) -> Vec<(&'a StoredSecret, &'a Certificate)> {
+        let secret = tls
+            .secret
+            .as_ref()
+            .map(|it| Name::new(&ingress.namespace, it));
+        let found = secret.and_then(|secret| self.input.resources.secrets.get(&secret));
+        if matches!(found, Some(Ok(_))) || self.input.owner.ingress().is_some() {
+            return Vec::new();
+        }
+        let namespace = self
+            .input
+            .owner
+            .namespace()
+            .map_or(ingress.namespace.as_str(), |_| "");
+        let routed = |host: &&String| {
+            self.incumbents()
+                .contains(&((*host).clone(), namespace.to_owned()))
+        };
+        let hosts = tls
+            .hosts
+            .iter()
+            .filter(routed)
+            .flat_map(|host| Host::named(host).and_wildcard());
+        let hosts: HashSet<_> = hosts.collect();
+        let known = self
+            .secrets
+            .iter()
+            .filter_map(|it| Some((*it, self.contents(it)?)));
+        (known.filter(|(_, it)| {
+            it.names
+                .iter()
+                .any(|name| hosts.contains(&Host::named(name)))
+        }))
+        .collect()
+    }
+
     /// Each host that has a policy, with the namespace that the policy is for.
-    pub fn incumbents(&self) -> HashSet<(String, &'a str)> {
+    pub fn incumbents(&self) -> &HashSet<(String, String)> {
         let policies = self.listeners().flat_map(|listener| &listener.policies);
-        policies
-            .map(|policy| (host_of(policy), policy.config.namespace.as_str()))
-            .collect()
+        let hosts = policies.map(|policy| (host_of(policy), policy.config.namespace.clone()));
+        self.incumbents.get_or_init(|| hosts.collect())
     }
 
     /// The hosts that port 443 has routes for.
@@ -152,4 +242,8 @@ impl<'a> Live<'a> {
 
 fn host_of(policy: &Policy) -> String {
     host_in(policy.rules.iter().map(|stored| &stored.rule))
+}
+
+fn is_refused(input: &Input, secret: &StoredSecret) -> bool {
+    mark::secret_fingerprint(&secret.name).is_some_and(|it| input.refused.contains_key(it))
 }

@@ -13,6 +13,8 @@ mod backends;
 mod certificates;
 mod claims;
 mod exposure;
+mod guards;
+mod in_use;
 mod limits;
 mod live;
 mod members;
@@ -20,16 +22,17 @@ mod nodes;
 mod plain;
 mod problem;
 mod rules;
-mod setbacks;
 mod shared;
 mod table;
 mod twins;
 mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
+use itertools::Itertools;
 use jiff::Timestamp;
 
 pub use self::applicant::is_solver;
@@ -37,6 +40,8 @@ use self::applicant::{Applicant, Standing};
 use self::backends::Backends;
 use self::certificates::Certificates;
 use self::exposure::{Exposure, Verdict};
+use self::guards::Guards;
+pub use self::in_use::{InUse, Usage, Via};
 use self::limits::Room;
 pub use self::limits::{MAX_CERTIFICATES, MAX_HOSTS, MAX_MEMBERS, MAX_ROUTES};
 use self::live::Live;
@@ -45,12 +50,13 @@ pub use self::nodes::{candidates, objection};
 use self::plain::PlainPort;
 use self::problem::Problems;
 pub use self::problem::{Problem, Reason};
-pub use self::setbacks::{Setbacks, beneficiary};
 use self::shared::Shared;
 use self::table::Table;
 use crate::balancer::{
-    Address, Capabilities, Desired, Frontend, ListenerSettings, Observed, Owner, Port,
+    Address, Capabilities, Desired, FloatingIp, Frontend, Id, ListenerSettings, Observed, Owner,
+    Port, Revocation,
 };
+use crate::model::annotations::{Annotations, Key};
 use crate::model::{
     Ingress, IngressClass, Interest, Name, PortRef, Resources, Service, Target, Twin,
 };
@@ -62,8 +68,6 @@ pub struct Participant {
     pub class: Option<Arc<IngressClass>>,
     /// It has moved to another load balancer, and stays on this one until DNS has followed.
     pub leaving: bool,
-    /// Since when it has been served here.
-    pub joined: Option<Timestamp>,
 }
 
 /// What the controller's configuration adds.
@@ -78,6 +82,10 @@ pub struct Input<'a> {
     pub owner: &'a Owner,
     /// In any order.
     pub participants: &'a [Participant],
+    /// Ingresses on other load balancers whose guards may bear on this one: see [`guard_reach`].
+    pub guarded: &'a [Participant],
+    /// The last result of [`Usage::in_use`].
+    pub in_use: &'a InUse,
     /// At least what [`references`] names, and all nodes or, without endpoints, the [`candidates`].
     pub resources: &'a Resources,
     pub settings: &'a Settings,
@@ -95,21 +103,21 @@ pub struct Translation {
     pub desired: Desired,
     /// Sorted.
     pub problems: Vec<Problem>,
-    /// The Ingresses that have no routes here, and get no address.
+    /// The Ingresses that are not served here, and get no address.
     pub left_out: BTreeSet<Name>,
     /// All that are needed.
     pub twins: Vec<Twin>,
     /// Those of `twins` that are missing or differ.
     pub stale_twins: Vec<Twin>,
-    /// By pool name, the Ingress whose pool it is.
-    pub backend_users: BTreeMap<String, Name>,
+    /// By the id of an existing pool.
+    pub revocations: BTreeMap<Id, Revocation>,
 }
 
 /// Without participants, nothing is desired.
 pub fn translate(input: &Input) -> Translation {
     let mut translation = Translation::default();
     let problems = &mut Problems::default();
-    let live = &Live::new(input.owner, input.observed);
+    let live = &Live::new(input);
     let mut applicants = Applicant::ranked(input.participants);
     let Some(settings) = settle(
         input,
@@ -122,18 +130,42 @@ pub fn translate(input: &Input) -> Translation {
     };
     let address = translation.desired.address;
     translation.desired.objection = adoption::objection(input.observed, live, &applicants, address);
-    translation.left_out = refuse_oversized(live, &mut applicants, problems);
+    let mut guards = Guards::default();
+    let not_open = || applicants.iter().filter(|a| a.standing != Standing::Open);
+    let closed: BTreeSet<_> = not_open().map(|a| a.name).collect();
+    let oversized = refuse_oversized(live, &mut applicants, problems);
+    let elsewhere = Applicant::ranked(input.guarded);
+    let not_open = applicants.iter().filter(|a| a.standing != Standing::Open);
+    for applicant in not_open
+        .chain(&elsewhere)
+        .chain(oversized.iter().filter(|_| !applicants.is_empty()))
+    {
+        guards.add(applicant, &settings.allowed);
+    }
     translation.desired.oversized = applicants.is_empty();
+    // The routes of an Ingress that is past a limit are not known, so a guard closes them whole.
+    let is_oversized = |ingress: &Name| oversized.iter().any(|a| a.name == ingress);
+    translation.revocations = input
+        .usage()
+        .revocations(input.settings, |ingress, service| {
+            closed.contains(ingress)
+                || (is_oversized(ingress) && service.is_some_and(|it| guards.concern(it)))
+        });
+
     // An Ingress that is left out for its exposure does not lose its hosts to another namespace.
     let refusals = claims::settle(input, live, &applicants);
-    let left_out = applicants.extract_if(.., |a| a.standing == Standing::LeftOut);
-    translation
-        .left_out
-        .extend(left_out.map(|a| a.name.clone()));
-
-    let certificates = Certificates::choose(input, live, &applicants, &refusals, problems);
     let mut backends = Backends::new(input, live);
-    let table = &Table::merge(input.owner, &applicants, &refusals, &mut backends, problems);
+    let table = &Table::merge(
+        input.owner,
+        &applicants,
+        guards,
+        &refusals,
+        &mut backends,
+        problems,
+    );
+    let left_out = applicants.extract_if(.., |a| a.standing == Standing::LeftOut);
+    translation.left_out = left_out.chain(oversized).map(|a| a.name.clone()).collect();
+    let certificates = Certificates::choose(input, live, &applicants, &refusals, problems);
     let plain = PlainPort {
         input,
         live,
@@ -153,26 +185,25 @@ pub fn translate(input: &Input) -> Translation {
     }
     desired.awaits_certificate = certificates.awaited;
     if !certificates.listed.is_empty() {
-        let routes = table
-            .destinations()
-            .map(|(host, path, to)| table.forward(host, path, to));
         let frontend = Frontend {
             settings,
             certificates: certificates.listed,
-            routes: routes.collect(),
+            routes: table.forwards(table.destinations(), true, problems),
             default_backend: table.default.clone(),
         };
         desired.frontends.insert(Port::Https, frontend);
     }
-    translation.add_pools_in_use(backends);
+    translation.add_pools_in_use(backends, input.observed);
     translation.problems = std::mem::take(problems).into_sorted();
     translation
 }
 
-/// The Services, twins included, and the [`Interest`] that these participants need.
+/// The Services, twins included, and the [`Interest`] that these participants need, and that the
+/// pools `in_use` lead to.
 pub fn references(
     owner: &Owner,
     participants: &[Participant],
+    in_use: &InUse,
     settings: &Settings,
     services: &BTreeMap<Name, Arc<Service>>,
 ) -> (BTreeSet<Name>, Interest) {
@@ -209,7 +240,92 @@ pub fn references(
         }
         needed.insert(name);
     }
+    for (service, via) in in_use.values().flatten() {
+        needed.insert(service.clone());
+        interest
+            .endpoints
+            .extend((*via == Via::Endpoints).then(|| service.clone()));
+    }
+    needed.extend(
+        settings
+            .default_backend
+            .iter()
+            .map(|(service, _)| service.clone()),
+    );
     (needed, interest)
+}
+
+/// The Services that an Ingress's guards protect.
+pub enum GuardReach {
+    /// Those that it names.
+    OwnServices,
+    /// All those of its namespace, on its hosts.
+    Namespace,
+}
+
+/// `None` if the Ingress has no guard.
+pub fn guard_reach(ingress: &Ingress) -> Option<GuardReach> {
+    let applicant = Applicant::new(ingress, None, false);
+    guards::annotation(&applicant, &BTreeSet::new()).map(|_| match applicant.own.host_guard {
+        Some(_) => GuardReach::Namespace,
+        None => GuardReach::OwnServices,
+    })
+}
+
+/// A class for a frozen Ingress whose own is gone. It asks for the exposure that the load balancer
+/// has, so that only the Ingress's own annotations can take any away.
+pub fn class_in_force(ingress: &Ingress, observed: &Observed) -> IngressClass {
+    let own = Annotations::read(&ingress.annotations);
+    let attached = observed.attached();
+    let allowed = observed
+        .listeners()
+        .iter()
+        .flat_map(|it| &it.config.settings.allowed);
+    let values = [
+        (Key::Internal, attached.is_none().to_string()),
+        (
+            Key::KeepFloatingIp,
+            observed
+                .floating_ips
+                .iter()
+                .any(FloatingIp::is_kept)
+                .to_string(),
+        ),
+        (Key::AllowList, allowed.unique().join(",")),
+    ];
+    let set = values
+        .into_iter()
+        .filter(|(key, value)| own.get(*key).is_none() && !value.is_empty());
+    IngressClass {
+        annotations: set.map(|(key, value)| (key.full_name(), value)).collect(),
+        ..IngressClass::default()
+    }
+}
+
+/// The group that the class sets, with the floating IP that it names for that group.
+pub fn class_address(class: &IngressClass) -> Option<(Owner, IpAddr)> {
+    let (ingress, unreported) = (&Ingress::default(), &mut Problems::default());
+    let applicant = Applicant::new(ingress, Some(class), false);
+    let group = applicant
+        .owner(unreported)
+        .filter(|it| it.namespace().is_none());
+    group.zip(
+        applicant
+            .wish(Key::FloatingIp, values::address, unreported)
+            .value(),
+    )
+}
+
+impl<'a> Input<'a> {
+    pub fn usage(&self) -> Usage<'a> {
+        Usage {
+            owner: self.owner,
+            participants: self.participants,
+            resources: self.resources,
+            observed: self.observed,
+            known: self.in_use,
+        }
+    }
 }
 
 /// Whose load balancer the Ingress asks for. `None` if its `group` annotation is invalid, which
@@ -221,22 +337,21 @@ pub fn owner(ingress: &Ingress, class: Option<&IngressClass>) -> Option<Owner> {
 /// [`Desired::address`] and [`Desired::keep_address`] alone, for a deletion.
 pub fn address(owner: &Owner, participants: &[Participant]) -> (Address, bool) {
     let applicants = Applicant::ranked(participants);
-    Shared::new(owner, &applicants, |_| false)
+    Shared::new(owner, &applicants, None)
         .map(|shared| shared.address(&mut Problems::default()))
         .unwrap_or_default()
 }
 
 /// Settles what holds for the whole load balancer, and with it the standing of each applicant.
 /// Returns the settings of port 443.
-fn settle(
-    input: &Input,
-    live: &Live,
-    applicants: &mut [Applicant],
+fn settle<'a>(
+    input: &'a Input<'a>,
+    live: &Live<'a>,
+    applicants: &mut [Applicant<'a>],
     desired: &mut Desired,
     problems: &mut Problems,
 ) -> Option<ListenerSettings> {
-    let unfit = |applicant: &Applicant| exposure::is_unfit_to_decide(applicant, live);
-    let shared = Shared::new(input.owner, applicants, unfit)?;
+    let shared = Shared::new(input.owner, applicants, Some(live))?;
     (desired.address, desired.keep_address) = shared.address(problems);
     desired.flavor_id = shared.flavor_id(input, problems);
     desired.replace_on_error = shared.replace_on_error(problems);
@@ -248,14 +363,19 @@ fn settle(
         .is_some_and(|head| head.mark().is_some());
     let deserted = applicants.iter().all(|applicant| applicant.leaving);
     if adopted && deserted && matches!(desired.address, Address::Allocated | Address::Named(_)) {
+        // An address that they name there must outlive this load balancer.
+        desired.keep_address |= live
+            .attached()
+            .is_some_and(|ip| desired.address.names(ip.address));
         desired.address = Address::Unchanged;
     }
     let verdicts: Vec<Verdict> = applicants
         .iter()
         .map(|a| exposure.judge(a, problems))
         .collect();
+    desired.allowed = exposure.allowed;
     let settings = ListenerSettings {
-        allowed: exposure.allowed,
+        allowed: desired.allowed.clone(),
         ..shared.listener(input, live, problems)
     };
     for (applicant, verdict) in applicants.iter_mut().zip(verdicts) {
@@ -266,12 +386,12 @@ fn settle(
     Some(settings)
 }
 
-/// Removes the applicants for which there is no room, and returns their names.
-fn refuse_oversized(
+/// Removes the applicants for which there is no room, and returns them.
+fn refuse_oversized<'a>(
     live: &Live,
-    applicants: &mut Vec<Applicant>,
+    applicants: &mut Vec<Applicant<'a>>,
     problems: &mut Problems,
-) -> BTreeSet<Name> {
+) -> Vec<Applicant<'a>> {
     let mut queue: Vec<_> = applicants.iter().collect();
     queue.sort_by_cached_key(|a| {
         (
@@ -288,12 +408,13 @@ fn refuse_oversized(
             refused.insert(applicant.name.clone());
         }
     }
-    applicants.retain(|applicant| !refused.contains(applicant.name));
-    refused
+    applicants
+        .extract_if(.., |applicant| refused.contains(applicant.name))
+        .collect()
 }
 
 impl Translation {
-    fn add_pools_in_use(&mut self, mut backends: Backends) {
+    fn add_pools_in_use(&mut self, mut backends: Backends, observed: &Observed) {
         let named = self.desired.frontends.values().flat_map(|frontend| {
             let routed = frontend.routes.iter().filter_map(|r| r.action.pool());
             routed.chain(&frontend.default_backend)
@@ -303,13 +424,8 @@ impl Translation {
             .collect();
         // Maps are built fastest from sorted input.
         in_use.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        self.backend_users = (in_use.iter_mut())
-            .filter_map(|(pool, (_, user))| Some((pool.clone(), user.take()?)))
-            .collect();
-        self.desired.backends = (in_use.into_iter())
-            .map(|(pool, (backend, _))| (pool, backend))
-            .collect();
+        self.desired.backends = in_use.into_iter().collect();
         self.desired.machines = backends.members.machines;
-        (self.twins, self.stale_twins) = backends.members.twins.finish();
+        (self.twins, self.stale_twins) = backends.members.twins.finish(observed.pools());
     }
 }

@@ -48,19 +48,17 @@ impl<'a> PlainPort<'a> {
                 .iter()
                 .all(|a| a.solver || redirect_wish(a, problems).value().is_none());
         if !stays_closed {
-            return Some(self.open_frontend(&decisions));
+            return Some(self.open_frontend(&decisions, problems));
         }
-        let routes: Vec<_> = (self.table.destinations())
-            .filter(|(_, path, _)| path.is_challenge())
-            .map(|(host, path, to)| self.table.forward(host, path, to))
-            .collect();
+        let challenges = (self.table.destinations()).filter(|(_, path, _)| path.is_challenge());
+        let routes = self.table.forwards(challenges, false, problems);
         (!routes.is_empty()).then(|| Frontend {
             routes,
             ..Frontend::default()
         })
     }
 
-    fn open_frontend(&self, decisions: &Decisions<'a>) -> Frontend {
+    fn open_frontend(&self, decisions: &Decisions<'a>, problems: &mut Problems) -> Frontend {
         let table = self.table;
         let serves = |host| decisions.get(&host).is_none_or(|d| d.0 == Plain::Served);
         let catches = |host| table.hosts.contains_key(&host) && serves(host);
@@ -74,6 +72,8 @@ impl<'a> PlainPort<'a> {
                     rules: rules::matching_all_but_challenges(host),
                     action: Action::Redirect(format!("https://{host}")),
                     namespace: table.namespace_of(ingress),
+                    source: ingress.clone(),
+                    protects: BTreeSet::new(),
                 });
             }
             // What a redirect exempts must not reach another host's application either.
@@ -83,8 +83,7 @@ impl<'a> PlainPort<'a> {
                 Plain::Redirected => catches_all || host.wildcard().is_some_and(catches),
             };
             if needs_barrier {
-                let pool = closed_pool();
-                barriers.push((host, Destination { ingress, pool }));
+                barriers.push((host, Destination::closed(ingress)));
             }
         }
         let served =
@@ -93,10 +92,8 @@ impl<'a> PlainPort<'a> {
             .iter()
             .map(|(host, to)| (*host, PathMatch::ANY, to));
         let forwards = itertools::merge_join_by(served, barriers, |a, b| (a.0, a.1) <= (b.0, b.1));
-        routes.extend(forwards.map(|either| {
-            let (host, path, to) = either.into_inner();
-            table.forward(host, path, to)
-        }));
+        let forwards = forwards.map(|either| either.into_inner());
+        routes.extend(table.forwards(forwards, serves(Host::Any), problems));
         Frontend {
             routes,
             default_backend: if serves(Host::Any) {
@@ -173,7 +170,10 @@ impl<'a> PlainPort<'a> {
         };
         let rules = applicant.ingress.rules.iter();
         let hosts = rules.filter_map(|rule| Host::parse(rule.host.as_deref()).ok());
-        let default = (self.table.default_from == Some(applicant.name)).then_some(Host::Any);
+        let default = self.table.default_from.as_ref();
+        let default = default
+            .filter(|it| it.ingress == applicant.name)
+            .map(|_| Host::Any);
         hosts.filter(is_ours).chain(default).collect()
     }
 

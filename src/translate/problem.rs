@@ -20,11 +20,11 @@ pub struct Problem {
 /// Roughly from the gravest down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reason {
-    Failed,
     UnreadableIngress,
     LimitExceeded,
     LeftOut,
     RoutesClosed,
+    Guarded,
     InvalidAnnotation,
     Unsupported,
     NoEligibleNodes,
@@ -43,11 +43,11 @@ impl Reason {
     /// The reason of the Event.
     pub fn as_str(self) -> &'static str {
         match self {
-            Self::Failed => "Failed",
             Self::UnreadableIngress => "UnreadableIngress",
             Self::LimitExceeded => "LimitExceeded",
             Self::LeftOut => "LeftOut",
             Self::RoutesClosed => "RoutesClosed",
+            Self::Guarded => "Guarded",
             Self::InvalidAnnotation => "InvalidAnnotation",
             Self::Unsupported => "Unsupported",
             Self::NoEligibleNodes => "NoEligibleNodes",

@@ -14,6 +14,12 @@ const MAX_VALUE: usize = 255;
 const MAX_FRAME: usize = 24;
 const CHALLENGES: &str = "/.well-known/acme-challenge/";
 const ONE_LABEL: &str = "[^.]+";
+/// The characters that make a path a pattern. A dot alone does not, as plain paths have dots.
+const METACHARACTERS: [char; 13] = [
+    '\\', '^', '$', '*', '+', '?', '(', ')', '[', ']', '{', '}', '|',
+];
+/// How much of a pattern's literal start is matched. This much always fits a rule.
+const MAX_PATTERN_PREFIX: usize = (MAX_VALUE - MAX_FRAME) / r"\xHH".len();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -83,6 +89,18 @@ impl<'a> Host<'a> {
         let value = regex(&head, name, "(:[0-9]+)?$");
         Some(rule(Field::HostName, Compare::Regex, value))
     }
+
+    /// As [`Self::rule`], with all else that nginx takes for this host: a dot at the end, anything
+    /// after a colon, and several labels for a wildcard.
+    pub fn lenient_rule(self) -> Option<Rule> {
+        let (head, name) = match self {
+            Self::Exact(name) => ("^", name),
+            Self::Wildcard(domain) => (r"^.+\.", domain),
+            Self::Any => return None,
+        };
+        let value = regex(&[head], name, r"(\.)?(:|$)");
+        Some(rule(Field::HostName, Compare::Regex, value))
+    }
 }
 
 impl fmt::Display for Host<'_> {
@@ -104,6 +122,7 @@ pub fn host_in<'a>(mut rules: impl Iterator<Item = &'a Rule>) -> String {
     let name = rule.value.split(['(', '$']).next().unwrap_or_default();
     name.trim_start_matches('^')
         .replace(ONE_LABEL, "*")
+        .replace(".+", "*")
         .replace('\\', "")
 }
 
@@ -113,6 +132,8 @@ pub struct PathMatch<'a> {
     length: Reverse<usize>,
     kind: PathKind,
     text: &'a str,
+    /// `text` is the literal start of a pattern, and case is ignored, as in ingress-nginx.
+    is_pattern: bool,
 }
 
 impl<'a> PathMatch<'a> {
@@ -123,7 +144,60 @@ impl<'a> PathMatch<'a> {
             length: Reverse(text.len()),
             kind,
             text,
+            is_pattern: false,
         }
+    }
+
+    /// At least the requests that ingress-nginx gives to this regex, with the precedence that it
+    /// has there.
+    pub fn pattern(regex: &'a str) -> Self {
+        let is_literal =
+            |c: char| c.is_ascii_graphic() && !METACHARACTERS.contains(&c) && !".#".contains(c);
+        let rest = regex.trim_start_matches(is_literal);
+        let end = regex.len() - rest.len();
+        // A quantifier may make the character before it optional.
+        let end = end.saturating_sub(usize::from(rest.starts_with(['?', '*', '{'])));
+        let text = regex.get(..end.min(MAX_PATTERN_PREFIX));
+        let text = text.filter(|text| text.len() > 1 && !has_alternatives(rest));
+        Self {
+            length: Reverse(regex.trim_end_matches('/').len()),
+            kind: PathKind::ImplementationSpecific,
+            text: text.unwrap_or_default(),
+            is_pattern: true,
+        }
+    }
+
+    /// Whether it matches every request that `other` matches.
+    pub fn covers(self, other: Self) -> bool {
+        let rest = other
+            .text
+            .strip_prefix(self.text)
+            .filter(|_| !other.is_pattern);
+        match self.kind {
+            _ if self.text.is_empty() => true,
+            _ if self.is_pattern => starts_alike(other.text, self.text),
+            PathKind::Exact => other.kind == PathKind::Exact && rest == Some(""),
+            PathKind::Prefix if rest == Some("") => other.kind != PathKind::ImplementationSpecific,
+            PathKind::Prefix => rest.is_some_and(|rest| rest.starts_with('/')),
+            PathKind::ImplementationSpecific => rest.is_some(),
+        }
+    }
+
+    /// False only if no request matches both.
+    pub fn may_overlap(self, other: Self) -> bool {
+        let reaches = |short: Self, long: Self| {
+            short.covers(long) || (!short.is_exact() && starts_alike(long.text, short.text))
+        };
+        reaches(self, other) || reaches(other, self)
+    }
+
+    /// Whether it loses the requests that both match. Paths of one length tie, unless one is exact.
+    pub fn yields_to(self, other: Self) -> bool {
+        (self.length, !self.is_exact()) > (other.length, !other.is_exact())
+    }
+
+    pub fn is_exact(self) -> bool {
+        self.kind == PathKind::Exact
     }
 
     pub fn parse(text: &'a str, kind: PathKind) -> Result<Self, Error> {
@@ -147,11 +221,12 @@ impl<'a> PathMatch<'a> {
             || (self.kind == PathKind::Prefix && CHALLENGES.strip_suffix('/') == Some(self.text))
     }
 
-    fn rule(self) -> Option<Rule> {
+    pub fn rule(self) -> Option<Rule> {
         let Self { text, kind, .. } = self;
         let plain = text.bytes().all(|byte| is_plain(byte) || byte == b'.');
         let (compare, value) = match kind {
             _ if text.is_empty() => return None,
+            _ if self.is_pattern => (Compare::Regex, regex(&["(?i)^"], text, "")),
             PathKind::Exact if plain => (Compare::EqualTo, text.to_owned()),
             PathKind::ImplementationSpecific if plain => (Compare::StartsWith, text.to_owned()),
             PathKind::Exact => (Compare::Regex, regex(&["^"], text, "$")),
@@ -162,12 +237,68 @@ impl<'a> PathMatch<'a> {
     }
 }
 
-/// Never empty, as Octavia skips a policy without rules.
-pub fn matching(host: Host, path: PathMatch) -> Vec<Rule> {
-    match (host.rule(), path.rule()) {
-        (None, None) => vec![rule(Field::Path, Compare::StartsWith, "/".into())],
-        (host, path) => host.into_iter().chain(path).collect(),
+/// Whether ingress-nginx would read more than plain text in this path, if it reads it as a regex.
+pub fn is_pattern(path: &str) -> bool {
+    path.contains(METACHARACTERS)
+}
+
+/// Whether a regex may have a `|` outside all groups. What follows that need not start like it.
+fn has_alternatives(regex: &str) -> bool {
+    // An escape or a bracket expression can hide a parenthesis.
+    if regex.contains(r"\(")
+        || (regex.contains('[') && regex.matches('(').count() != regex.matches(')').count())
+    {
+        return regex.contains('|');
     }
+    let mut depth = 0_usize;
+    regex.bytes().any(|byte| {
+        match byte {
+            b'(' => depth += 1,
+            b')' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        byte == b'|' && depth == 0
+    })
+}
+
+/// Whether `text` starts with `start`, ignoring case.
+fn starts_alike(text: &str, start: &str) -> bool {
+    (text.get(..start.len())).is_some_and(|head| head.eq_ignore_ascii_case(start))
+}
+
+pub fn matching(host: Host, path: PathMatch) -> Vec<Rule> {
+    all_of([host.rule(), path.rule()])
+}
+
+/// The rules of a route: sorted, and never empty, as Octavia skips a policy without rules.
+pub fn all_of(rules: impl IntoIterator<Item = Option<Rule>>) -> Vec<Rule> {
+    let mut rules: Vec<_> = rules.into_iter().flatten().collect();
+    if rules.is_empty() {
+        rules.push(rule(Field::Path, Compare::StartsWith, "/".into()));
+    }
+    rules.sort();
+    rules.dedup();
+    rules
+}
+
+/// Matches every path that nginx would normalise to one of `guarded`, other than as it is written.
+///
+/// A dot segment can undo any part of a path. Without one, a path keeps its start, unless that
+/// has an escape, a double slash or a `#`.
+pub fn spellings<'a>(guarded: impl Iterator<Item = PathMatch<'a>> + Clone) -> Rule {
+    let length = guarded
+        .clone()
+        .map(|path| path.text.len())
+        .max()
+        .unwrap_or_default();
+    // A space or a byte outside ASCII is in no guarded path, unless that has escapes itself.
+    let escape = match guarded.into_iter().any(|path| path.text.contains('%')) {
+        true => "%",
+        false => "%(2[^0]|[3-7])",
+    };
+    let dot_segment = r"(/|%2[fF])(\.|%2[eE]){1,2}(/|%2[fF]|;|\x23|$)";
+    let value = format!(r"{dot_segment}|^.{{0,{length}}}(//|\x23|{escape})");
+    rule(Field::Path, Compare::Regex, value)
 }
 
 /// HAProxy runs redirects before all forwards, so only a rule can exempt ACME challenges.

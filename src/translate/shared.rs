@@ -1,114 +1,201 @@
 //! The settings of the whole load balancer, which its Ingresses have to share.
+//!
+//! What the class sets holds. Otherwise the load balancer keeps the value that it has, for as long
+//! as an Ingress on it asks for that value. When none does, the oldest Ingress on it decides.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use itertools::Itertools;
 
 use super::Input;
 use super::applicant::{Applicant, Wish};
 use super::live::Live;
 use super::problem::{Problems, Reason, require};
 use super::values::{self, Parser};
-use crate::balancer::{Address, Feature, ListenerSettings, Origin, Owner, Tuning};
+use crate::balancer::{
+    Address, Feature, FloatingIp, ListenerSettings, Mark, Origin, Owner, Port, Tuning,
+};
 use crate::model::PREFIX;
 use crate::model::annotations::Key;
 
 /// Settles each setting, and tells those who asked for another value.
 pub struct Shared<'a> {
+    owner: &'a Owner,
     applicants: &'a [Applicant<'a>],
-    pub decider: &'a Applicant<'a>,
-    /// The class's annotations are binding, and not only defaults.
-    pub class_first: bool,
+    /// The Ingresses on the load balancer, or all of them if it does not answer yet. Solvers and
+    /// canaries have no say, and those that are moving away come last.
+    pub present: Vec<&'a Applicant<'a>>,
+    /// The Ingress that decides when none asks for the value in force.
+    pub oldest: &'a Applicant<'a>,
+    /// `None` while the load balancer has no values to keep.
+    pub live: Option<&'a Live<'a>>,
+}
+
+/// The value of one setting, and the Ingress that asks for it.
+pub struct Settled<'a, T> {
+    pub wish: Wish<T>,
+    pub by: &'a Applicant<'a>,
 }
 
 impl<'a> Shared<'a> {
-    /// The longest-standing member decides, unless it is only passing through or is `unfit`. So
-    /// nobody who joins, or was left out, changes anything for the others.
     pub fn new(
-        owner: &Owner,
+        owner: &'a Owner,
         applicants: &'a [Applicant<'a>],
-        unfit: impl Fn(&Applicant) -> bool,
+        live: Option<&'a Live<'a>>,
     ) -> Option<Self> {
-        // A tenant could backdate its joining, so across namespaces the Ingress's age counts.
-        let since = |a: &Applicant| a.joined.filter(|_| owner.namespace().is_some());
-        let decider = applicants.iter().min_by_key(|a| {
-            (
-                a.solver,
-                a.leaving,
-                a.canary,
-                unfit(a),
-                a.joined.is_none(),
-                since(a),
-            )
-        })?;
+        let live = live.filter(|live| live.is_established() && owner.ingress().is_none());
+        let is_present = |a: &Applicant| match live {
+            Some(live) => live.has(a.ingress),
+            None => !exposure_is_unreadable(a),
+        };
+        let rank = |a: &&Applicant| (a.solver, a.leaving, a.canary, !is_present(a));
+        let present = applicants
+            .iter()
+            .filter(|a| !a.solver && !a.canary && is_present(a));
         Some(Self {
+            owner,
             applicants,
-            decider,
-            class_first: decider.solver || !matches!(owner, Owner::Ingress { .. }),
+            present: present.sorted_by_key(|a| a.leaving).collect(),
+            oldest: applicants
+                .iter()
+                .min_by_key(|a| (rank(a), !is_present(a) && exposure_is_unreadable(a)))?,
+            live,
         })
     }
 
-    pub fn wish<T>(&self, key: Key, parse: Parser<T>, problems: &mut Problems) -> Wish<T> {
-        if self.class_first {
-            (self.decider.class_wish(key, parse, problems))
-                .or_else(|| self.decider.own_wish(key, parse, problems))
+    /// What the Ingress asks for. In a group, its class's annotations are binding, not defaults.
+    pub fn wish_of<T>(
+        &self,
+        applicant: &Applicant,
+        key: Key,
+        parse: Parser<T>,
+        problems: &mut Problems,
+    ) -> Wish<T> {
+        if self.is_bound_by_class(applicant) {
+            (applicant.class_wish(key, parse, problems))
+                .or_else(|| applicant.own_wish(key, parse, problems))
         } else {
-            self.decider.wish(key, parse, problems)
+            applicant.wish(key, parse, problems)
         }
     }
 
-    /// Who has the say over `key`, for a message.
-    pub fn winner(&self, key: Key) -> String {
-        match self.decider.class_setting(key) {
-            Some(class) if self.class_first => format!("IngressClass {class}"),
-            _ => format!("Ingress {}", self.decider.name),
+    pub fn is_bound_by_class(&self, applicant: &Applicant) -> bool {
+        applicant.solver || self.owner.ingress().is_none()
+    }
+
+    /// The Ingresses that can keep the value in force. One that is moving away has another class
+    /// perhaps, so it cannot keep a value against this one's.
+    pub fn keepers(&self, key: Key) -> impl Iterator<Item = &'a Applicant<'a>> {
+        let class_decides = !self.oldest.leaving && self.oldest.class_setting(key).is_some();
+        let present = self.present.iter().copied();
+        present.filter(move |a| self.live.is_some() && !(a.leaving && class_decides))
+    }
+
+    /// Applies the rule. `is_in_force` tells whether the load balancer has a value now, or has the
+    /// default for `None`. An Ingress whose value cannot be read keeps the one in force.
+    pub fn decide<T>(
+        &self,
+        key: Key,
+        parse: Parser<T>,
+        is_in_force: impl Fn(Option<&T>) -> bool,
+        problems: &mut Problems,
+    ) -> Settled<'a, T> {
+        let keeper = |by| {
+            let wish = self.wish_of(by, key, parse, &mut Problems::default());
+            let rank = match &wish {
+                Wish::Set(value) => is_in_force(Some(value)).then_some(0),
+                Wish::Unset => is_in_force(None).then_some(1),
+                Wish::Invalid => Some(2),
+            };
+            rank.map(|rank| (rank, by))
+        };
+        let keeper = self
+            .keepers(key)
+            .filter_map(keeper)
+            .min_by_key(|(rank, _)| *rank);
+        let by = keeper.map_or(self.oldest, |(_, by)| by);
+        let wish = self.wish_of(by, key, parse, problems);
+        Settled { wish, by }
+    }
+
+    /// The class or the Ingress that the value of `key` comes from, for a message.
+    pub fn winner(&self, by: &Applicant, key: Key) -> String {
+        match by.class_setting(key) {
+            Some(class) if self.is_bound_by_class(by) => format!("IngressClass {class}"),
+            _ => format!("Ingress {}", by.name),
         }
     }
 
-    pub fn overrule(&self, loser: &Applicant, key: Key, problems: &mut Problems) {
+    pub fn overrule(&self, loser: &Applicant, key: Key, winner: &str, problems: &mut Problems) {
         if let Some(entry) = loser.entry(key).filter(|_| !loser.solver && !loser.leaving) {
             let message = format!(
-                "The annotation {} has no effect: {} decides this for the whole load balancer",
+                "The annotation {} has no effect: {winner} decides this for the whole load balancer",
                 entry.name,
-                self.winner(key)
             );
             problems.add(loser.name, Reason::Conflict, message);
         }
     }
 
+    pub fn internal(&self, problems: &mut Problems) -> Settled<'a, bool> {
+        let is_public = self.live.is_some_and(Live::is_public);
+        let is_in_force = |internal: Option<&bool>| is_public == (internal == Some(&false));
+        self.decide(Key::Internal, values::boolean, is_in_force, problems)
+    }
+
     /// The address, and whether to keep it.
     pub fn address(&self, problems: &mut Problems) -> (Address, bool) {
-        let internal = self.wish(Key::Internal, values::boolean, problems);
-        let named = self.settle(Key::FloatingIp, values::address, problems);
+        let internal = self.internal(problems).wish;
+        // In a group, an Ingress that names no address asks for the one that it has.
+        let attached = self.live.and_then(Live::attached);
+        let is_in_force = |named: Option<&IpAddr>| {
+            attached.is_some_and(|ip| named.is_none_or(|named| *named == ip.address))
+        };
+        let Settled { wish: named, by } =
+            self.settle(Key::FloatingIp, values::address, is_in_force, problems);
         if let (Wish::Unset, Wish::Set(_)) = (&internal, &named) {
             let message = format!(
                 "The annotation {PREFIX}floatingip has no effect without {PREFIX}internal: \"false\""
             );
-            problems.add(self.decider.name, Reason::IgnoredAnnotation, message);
+            problems.add(by.name, Reason::IgnoredAnnotation, message);
         }
+        let is_own = |ip: &&FloatingIp| {
+            Mark::in_description(&ip.description).is_some_and(|mark| mark.key == self.owner.key())
+        };
+        let inherited = attached.filter(|ip| !is_own(ip)).map(|ip| ip.address);
         // What is attached may be the address that was meant, so it is kept.
         let meant = named.is_invalid() && internal == Wish::Set(true);
         let address = match (internal, named) {
             (Wish::Set(true), Wish::Invalid) => Address::Internal,
             (Wish::Invalid, _) | (_, Wish::Invalid) => Address::Unchanged,
             (Wish::Set(false), Wish::Set(address)) => Address::Named(address),
-            (Wish::Set(false), Wish::Unset) => Address::Allocated,
+            (Wish::Set(false), Wish::Unset) => inherited.map_or(Address::Allocated, Address::Named),
             (_, Wish::Set(address)) => Address::InternalBeside(address),
             (_, Wish::Unset) => Address::Internal,
         };
-        let keep = self.settle(Key::KeepFloatingIp, values::boolean, problems);
+        // Keeping an address harms nobody, and releasing it cannot be undone.
+        let keeps = |a: &&Applicant| {
+            let keep = self.wish_of(a, Key::KeepFloatingIp, values::boolean, problems);
+            matches!(keep, Wish::Set(true) | Wish::Invalid)
+        };
         (
             address,
-            meant || matches!(keep, Wish::Set(true) | Wish::Invalid),
+            self.applicants.iter().filter(keeps).count() > 0 || meant,
         )
     }
 
     pub fn replace_on_error(&self, problems: &mut Problems) -> bool {
-        self.settle(Key::ReplaceOnError, values::boolean, problems) == Wish::Set(true)
+        self.settle(Key::ReplaceOnError, values::boolean, |_| false, problems)
+            .wish
+            == Wish::Set(true)
     }
 
     pub fn flavor_id(&self, input: &Input, problems: &mut Problems) -> Option<String> {
-        let key = Key::FlavorId;
-        let asked = self.settle_feature(input, Feature::Flavors, key, values::flavor_id, problems);
-        let asked = asked.value();
+        let settled = self.settle(Key::FlavorId, values::flavor_id, |_| false, problems);
+        let by = settled.by;
+        let asked = settled
+            .if_supported(input, Feature::Flavors, Key::FlavorId, problems)
+            .value();
         if let (Some(_), Some(built)) = (&asked, &input.observed.load_balancer)
             && built.head.flavor_id != asked
         {
@@ -116,7 +203,7 @@ impl<'a> Shared<'a> {
                 "The annotation {PREFIX}flavor-id has no effect: \
                  a load balancer keeps the flavor that it was created with"
             );
-            problems.add(self.decider.name, Reason::IgnoredAnnotation, message);
+            problems.add(by.name, Reason::IgnoredAnnotation, message);
         }
         let configured = input.settings.flavor_id.clone();
         asked.or(configured.filter(|_| input.capabilities.has(Feature::Flavors)))
@@ -131,10 +218,8 @@ impl<'a> Shared<'a> {
     ) -> ListenerSettings {
         let created = live.origin == Origin::Created;
         let before = live.tuning();
-        let mut number = |feature, key, parse, before| {
-            let wish = self.settle_feature(input, feature, key, parse, problems);
-            value_or_kept(wish, before)
-        };
+        let mut number =
+            |feature, key, parse, before| self.tuning(input, feature, key, parse, before, problems);
         let hsts_max_age = number(
             Feature::Hsts,
             Key::HstsMaxAge,
@@ -151,23 +236,28 @@ impl<'a> Shared<'a> {
             ),
             timeout_tcp_inspect: timeout(Key::TimeoutTcpInspect, before.timeout_tcp_inspect),
             hsts_max_age,
-            tls_versions: value_or_kept(
-                self.settle_feature(
-                    input,
-                    Feature::TlsVersions,
-                    Key::TlsVersions,
-                    values::tls_versions,
-                    problems,
-                ),
+            tls_versions: self.tuning(
+                input,
+                Feature::TlsVersions,
+                Key::TlsVersions,
+                values::tls_versions,
                 before.tls_versions,
+                problems,
             ),
             alpn_protocols: (created && input.capabilities.has(Feature::Http2))
                 .then(|| ["h2", "http/1.1", "http/1.0"].map(String::from).into()),
         };
 
         let mut forwarded_headers = BTreeSet::new();
-        let forward = self.settle(Key::ForwardedHeaders, values::boolean, problems);
-        if forward.value().unwrap_or(created) {
+        let is_in_force =
+            |forward: Option<&bool>| *forward.unwrap_or(&created) == live.forwards_headers();
+        let forward = self.settle(
+            Key::ForwardedHeaders,
+            values::boolean,
+            is_in_force,
+            problems,
+        );
+        if forward.wish.value().unwrap_or(created) {
             forwarded_headers.extend(["X-Forwarded-For", "X-Forwarded-Port"].map(String::from));
             if input.capabilities.has(Feature::ForwardedProto) {
                 forwarded_headers.insert("X-Forwarded-Proto".into());
@@ -180,38 +270,78 @@ impl<'a> Shared<'a> {
         }
     }
 
-    fn settle<T: PartialEq>(&self, key: Key, parse: Parser<T>, problems: &mut Problems) -> Wish<T> {
-        let settled = self.wish(key, parse, problems);
+    /// As [`Self::decide`], and tells the Ingresses that asked for another value.
+    fn settle<T: PartialEq>(
+        &self,
+        key: Key,
+        parse: Parser<T>,
+        is_in_force: impl Fn(Option<&T>) -> bool,
+        problems: &mut Problems,
+    ) -> Settled<'a, T> {
+        let settled = self.decide(key, parse, is_in_force, problems);
         for applicant in self.applicants {
             let wish = applicant.own_wish(key, parse, problems);
-            if matches!(wish, Wish::Set(_)) && wish != settled {
-                self.overrule(applicant, key, problems);
+            if matches!(wish, Wish::Set(_)) && wish != settled.wish {
+                self.overrule(applicant, key, &self.winner(settled.by, key), problems);
             }
         }
         settled
     }
 
-    fn settle_feature<T: PartialEq>(
+    /// One field of [`Tuning`], which has the value `before` now.
+    fn tuning<T: PartialEq>(
         &self,
         input: &Input,
         feature: Feature,
         key: Key,
         parse: Parser<T>,
+        before: Option<T>,
+        problems: &mut Problems,
+    ) -> Option<T> {
+        // Without port 443, the fields that only it has are not in force, not even as defaults.
+        let has_field =
+            feature == Feature::Timeouts || input.observed.listener(Port::Https).is_some();
+        let settled = self.settle(
+            key,
+            parse,
+            |value| has_field && value == before.as_ref(),
+            problems,
+        );
+        match settled.if_supported(input, feature, key, problems) {
+            Wish::Invalid => before,
+            wish => wish.value(),
+        }
+    }
+}
+
+impl<T> Settled<'_, T> {
+    /// The value, unless the cloud is too old for it.
+    fn if_supported(
+        self,
+        input: &Input,
+        feature: Feature,
+        key: Key,
         problems: &mut Problems,
     ) -> Wish<T> {
-        let wish = self.settle(key, parse, problems);
-        let Some(entry) = self.decider.entry(key) else {
-            return wish;
+        let Some(entry) = self.by.entry(key) else {
+            return self.wish;
         };
         match require(input.capabilities, feature, entry.name) {
-            Ok(()) => wish,
+            Ok(()) => self.wish,
             Err(lack) => {
                 let message = format!("The annotation {lack}; it has no effect");
-                problems.add(self.decider.name, Reason::Unsupported, message);
+                problems.add(self.by.name, Reason::Unsupported, message);
                 Wish::Unset
             }
         }
     }
+}
+
+fn exposure_is_unreadable(applicant: &Applicant) -> bool {
+    let unreported = &mut Problems::default();
+    (applicant.wish(Key::Internal, values::boolean, unreported)).is_invalid()
+        || (applicant.wish(Key::FloatingIp, values::address, unreported)).is_invalid()
+        || (applicant.wish(Key::AllowList, values::networks, unreported)).is_invalid()
 }
 
 /// The settings of port 443, less those that Octavia takes only with TLS.
@@ -220,11 +350,4 @@ pub fn without_tls(mut settings: ListenerSettings) -> ListenerSettings {
     settings.tuning.tls_versions = None;
     settings.tuning.alpn_protocols = None;
     settings
-}
-
-fn value_or_kept<T>(wish: Wish<T>, before: Option<T>) -> Option<T> {
-    match wish {
-        Wish::Invalid => before,
-        wish => wish.value(),
-    }
 }

@@ -1,37 +1,47 @@
 //! The routes of all Ingresses, merged in the order of their precedence.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::applicant::Applicant;
+use itertools::Itertools;
+
+use super::applicant::{Applicant, Standing};
 use super::backends::{Backends, closed_pool};
 use super::claims::Refusals;
+use super::guards::{Guards, OpenRoute};
 use super::problem::{Problems, Reason, quote};
 use super::rules::{self, Host, PathMatch};
-use crate::balancer::{Action, Owner, Route};
+use crate::balancer::{Action, Owner, Route, Rule};
 use crate::model::{HostRule, Name, Target};
 
 pub struct Table<'a> {
     pub hosts: BTreeMap<Host<'a>, Paths<'a>>,
     /// The pool for requests that match nothing.
     pub default: Option<String>,
-    /// Whose default backend that is, unless it is the cluster's.
-    pub default_from: Option<&'a Name>,
+    /// That default backend, unless it is the cluster's.
+    pub default_from: Option<Destination<'a>>,
+    guards: Guards<'a>,
+    /// Some route stands for a pattern, and so may have the same rules as another.
+    has_patterns: bool,
     spans_namespaces: bool,
 }
 
 /// The routes of one host.
 pub type Paths<'a> = BTreeMap<PathMatch<'a>, Destination<'a>>;
 
+#[derive(Clone)]
 pub struct Destination<'a> {
     pub ingress: &'a Name,
     pub pool: String,
+    /// The Service that answers, unless the route is closed.
+    service: Option<&'a str>,
 }
 
 impl<'a> Table<'a> {
     pub fn merge(
         owner: &Owner,
         applicants: &[Applicant<'a>],
+        guards: Guards<'a>,
         refusals: &Refusals,
         backends: &mut Backends,
         problems: &mut Problems,
@@ -40,11 +50,21 @@ impl<'a> Table<'a> {
             hosts: BTreeMap::new(),
             default: None,
             default_from: None,
+            guards,
+            has_patterns: false,
             spans_namespaces: matches!(owner, Owner::ClassGroup { .. }),
         };
         let mut without_paths = Vec::new();
-        for applicant in applicants {
-            table.add_default(applicant, backends, problems);
+        // Those that are left out lose every conflict, and are told only that they are left out.
+        let is_left_out = |applicant: &&Applicant| applicant.standing == Standing::LeftOut;
+        let unreported = &mut Problems::default();
+        for applicant in applicants.iter().sorted_by_key(is_left_out) {
+            let problems = if is_left_out(&applicant) {
+                &mut *unreported
+            } else {
+                table.add_default(applicant, backends, problems);
+                &mut *problems
+            };
             for rule in &applicant.ingress.rules {
                 match table.admit_host(applicant, rule, refusals) {
                     Ok(host) if rule.paths.is_empty() => without_paths.push((applicant, host)),
@@ -59,13 +79,17 @@ impl<'a> Table<'a> {
         // These come last, because they take only what no path asks for.
         for (applicant, host) in without_paths.into_iter().filter(|(_, h)| *h != Host::Any) {
             let paths = table.hosts.entry(host).or_default();
-            paths.entry(PathMatch::ANY).or_insert_with(|| Destination {
-                ingress: applicant.name,
-                pool: match &applicant.ingress.default_backend {
-                    Some(target) => backends.pool(applicant, target, problems),
-                    None => table.default.clone().unwrap_or_else(closed_pool),
+            let ingress = applicant.name;
+            let rest = || match (&applicant.ingress.default_backend, &table.default) {
+                (Some(target), _) => Destination::new(applicant, target, backends, problems),
+                (None, Some(pool)) if applicant.standing == Standing::Open => Destination {
+                    ingress,
+                    pool: pool.clone(),
+                    service: table.default_from.as_ref().and_then(|it| it.service),
                 },
-            });
+                (None, _) => Destination::closed(ingress),
+            };
+            paths.entry(PathMatch::ANY).or_insert_with(rest);
         }
         table
     }
@@ -77,11 +101,66 @@ impl<'a> Table<'a> {
             .flat_map(|(host, paths)| paths.iter().map(|(path, to)| (*host, *path, to)))
     }
 
-    pub fn forward(&self, host: Host, path: PathMatch, to: &Destination) -> Route {
+    /// The routes for these `destinations`, each behind the closed routes that guards need. With
+    /// `has_default`, the listener also leads to the default backend.
+    pub fn forwards<'d>(
+        &self,
+        destinations: impl Iterator<Item = (Host<'a>, PathMatch<'a>, &'d Destination<'a>)>,
+        has_default: bool,
+        problems: &mut Problems,
+    ) -> Vec<Route>
+    where
+        'a: 'd,
+    {
+        let mut routes = Vec::new();
+        for (host, path, to) in destinations {
+            routes.extend(self.guards_ahead_of(host, path, to, problems));
+            routes.push(self.route(rules::matching(host, path), to));
+        }
+        if let Some(to) = self.default_from.as_ref().filter(|_| has_default) {
+            routes.extend(self.guards_ahead_of(Host::Any, PathMatch::ANY, to, problems));
+        }
+        match self.has_patterns || !self.guards.is_empty() {
+            true => without_repeats(routes),
+            false => routes,
+        }
+    }
+
+    fn guards_ahead_of(
+        &self,
+        host: Host<'a>,
+        path: PathMatch<'a>,
+        to: &Destination<'a>,
+        problems: &mut Problems,
+    ) -> Vec<Route> {
+        let Some(service) = to.service.filter(|_| !self.guards.is_empty()) else {
+            return Vec::new();
+        };
+        let ingress = to.ingress;
+        let open = OpenRoute {
+            ingress,
+            service,
+            host,
+            path,
+        };
+        let closed = |rules| Route {
+            protects: [to.pool.clone()].into(),
+            ..self.route(rules, &Destination::closed(ingress))
+        };
+        self.guards
+            .ahead_of(open, problems)
+            .into_iter()
+            .map(closed)
+            .collect()
+    }
+
+    fn route(&self, rules: Vec<Rule>, to: &Destination) -> Route {
         Route {
-            rules: rules::matching(host, path),
+            rules,
             action: Action::Forward(to.pool.clone()),
             namespace: self.namespace_of(to.ingress),
+            source: to.ingress.clone(),
+            protects: BTreeSet::new(),
         }
     }
 
@@ -131,12 +210,30 @@ impl<'a> Table<'a> {
         let ingress = applicant.name;
         let paths = self.hosts.entry(host).or_default();
         for path in &rule.paths {
+            if let Some(annotation) = applicant.pattern_annotation(path) {
+                self.has_patterns = true;
+                let place = paths.entry(PathMatch::pattern(&path.path));
+                place.or_insert_with(|| Destination::closed(ingress));
+                if applicant.standing == Standing::Open {
+                    let message = format!(
+                        "The path {} of host {host} stays closed and answers 503, because \
+                         {annotation} makes it a pattern, and Octavia cannot rewrite paths",
+                        quote(&path.path)
+                    );
+                    problems.add(ingress, Reason::RoutesClosed, message);
+                }
+                continue;
+            }
             let (reason, why) = match PathMatch::parse(&path.path, path.kind)
                 .map(|m| paths.entry(m))
             {
                 Ok(Entry::Vacant(place)) => {
-                    let pool = backends.pool(applicant, &path.target, problems);
-                    place.insert(Destination { ingress, pool });
+                    place.insert(Destination::new(
+                        applicant,
+                        &path.target,
+                        backends,
+                        problems,
+                    ));
                     continue;
                 }
                 Ok(Entry::Occupied(held)) if held.get().leads_to(ingress, &path.target) => continue,
@@ -167,18 +264,55 @@ impl<'a> Table<'a> {
             let message = "A default backend is refused in a group that spans namespaces, \
                            except for hosts whose rule has no http";
             problems.add(applicant.name, Reason::InvalidRoute, message);
-        } else if let Some(winner) = self.default_from {
+        } else if let Some(winner) = self.default_from.as_ref().map(|it| it.ingress) {
             let message =
                 format!("Unmatched requests go to the default backend of Ingress {winner}");
             problems.add(applicant.name, Reason::Conflict, message);
         } else {
-            self.default = Some(backends.pool(applicant, target, problems));
-            self.default_from = Some(applicant.name);
+            let default = Destination::new(applicant, target, backends, problems);
+            (self.default, self.default_from) = (Some(default.pool.clone()), Some(default));
         }
     }
 }
 
-impl Destination<'_> {
+/// Of routes with the same rules, only the first takes requests. It protects what the others would.
+fn without_repeats(routes: Vec<Route>) -> Vec<Route> {
+    let (mut distinct, mut places) = (Vec::<Route>::new(), HashMap::new());
+    for route in routes {
+        let place = *places.entry(route.rules.clone()).or_insert(distinct.len());
+        match distinct.get_mut(place) {
+            Some(first) => first.protects.extend(route.protects),
+            None => distinct.push(route),
+        }
+    }
+    distinct
+}
+
+impl<'a> Destination<'a> {
+    fn new(
+        applicant: &Applicant<'a>,
+        target: &'a Target,
+        backends: &mut Backends,
+        problems: &mut Problems,
+    ) -> Self {
+        Self {
+            ingress: applicant.name,
+            pool: backends.pool(applicant, target, problems),
+            service: target
+                .service()
+                .filter(|_| applicant.standing == Standing::Open),
+        }
+    }
+
+    /// Answers 503.
+    pub fn closed(ingress: &'a Name) -> Self {
+        Self {
+            ingress,
+            pool: closed_pool(),
+            service: None,
+        }
+    }
+
     fn leads_to(&self, ingress: &Name, target: &Target) -> bool {
         self.pool == super::backends::pool_name(ingress, target)
     }

@@ -1,9 +1,10 @@
 //! The NodePort Services that we keep for `target-type: managed-node-port`.
 
-use std::collections::BTreeMap;
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use crate::balancer::{Key, mark};
+use crate::balancer::{Key, Pool, mark};
 use crate::model::{Name, Service, ServiceKind, ServicePort, Twin};
 
 const MAX_SERVICE_NAME: usize = 63;
@@ -70,7 +71,13 @@ impl<'a> Twins<'a> {
     }
 
     /// All that are needed, and those of them that are missing or differ.
-    pub fn finish(self) -> (Vec<Twin>, Vec<Twin>) {
+    pub fn finish(mut self, pools: &[Pool]) -> (Vec<Twin>, Vec<Twin>) {
+        let members = pools.iter().flat_map(|pool| &pool.members);
+        let in_use = LazyCell::new(|| members.map(|member| member.address.port()).collect());
+        for twin in self.needed.values_mut() {
+            let existing = self.services.get(&twin.name).into_iter();
+            keep_ports_in_use(twin, existing.flat_map(|it| &it.ports), &in_use);
+        }
         let is_current = |twin: &Twin| {
             self.services.get(&twin.name).is_some_and(|existing| {
                 existing.kind == ServiceKind::NodePort
@@ -82,5 +89,25 @@ impl<'a> Twins<'a> {
         let stale = self.needed.values().filter(|twin| !is_current(twin));
         let stale = stale.cloned().collect();
         (self.needed.into_values().collect(), stale)
+    }
+}
+
+/// Adds the `existing` ports that the twin no longer needs, but that a pool has not left yet.
+fn keep_ports_in_use<'a>(
+    twin: &mut Twin,
+    existing: impl Iterator<Item = &'a ServicePort>,
+    in_use: &HashSet<u16>,
+) {
+    let is_kept = |old: &&ServicePort| {
+        old.node_port.is_some_and(|port| in_use.contains(&port))
+            && twin.ports.iter().all(|port| port.port != old.port)
+    };
+    let kept: Vec<_> = existing.filter(is_kept).cloned().collect();
+    if !kept.is_empty() {
+        twin.ports.extend(kept);
+        // Where there are several, each needs a name of its own.
+        for port in &mut twin.ports {
+            port.name = format!("port-{}", port.port);
+        }
     }
 }

@@ -13,8 +13,10 @@ use octavia_ingress_controller::model::{
     HostRule, Ingress, Name, Node, PREFIX, Path, PathKind, PortRef, Resources, Service,
     ServiceKind, ServicePort, Target, Tls,
 };
-use octavia_ingress_controller::plan::{self, Context, Farewell, Plan, Planned};
-use octavia_ingress_controller::translate::{self, Input, Participant, Settings};
+use octavia_ingress_controller::plan::{self, Context, Farewell, Obstacles, Plan, Planned};
+use octavia_ingress_controller::translate::{
+    self, InUse, Input, Participant, Settings, Translation,
+};
 
 pub const TLS_HOSTS: [&str; 2] = ["a.test", "b.test"];
 pub const VIP: &str = "10.0.0.100";
@@ -152,7 +154,6 @@ impl World {
             ingress,
             class: None,
             leaving: false,
-            joined: None,
         };
         let all = [self.ingress.clone().into()]
             .into_iter()
@@ -161,9 +162,15 @@ impl World {
     }
 
     pub fn desired(&self) -> Desired {
+        self.translation().desired
+    }
+
+    fn translation(&self) -> Translation {
         let input = Input {
             owner: &self.owner,
             participants: &self.participants(),
+            guarded: &[],
+            in_use: &InUse::new(),
             resources: &self.resources,
             settings: &Settings::default(),
             observed: &self.observed,
@@ -173,10 +180,11 @@ impl World {
             refused: &BTreeMap::new(),
             now: Timestamp::UNIX_EPOCH,
         };
-        translate::translate(&input).desired
+        translate::translate(&input)
     }
 
     pub fn plan(&self) -> Plan {
+        let translation = self.translation();
         let context = Context {
             identity: &self.identity,
             owner: &self.owner,
@@ -188,8 +196,11 @@ impl World {
             published: &self.published,
             has_served: self.has_served,
             abandoned_ports: &[],
+            reserved: &BTreeSet::new(),
+            revocations: &translation.revocations,
+            obstacles: &Obstacles::default(),
         };
-        plan::plan(&context, &self.desired(), &self.observed)
+        plan::plan(&context, &translation.desired, &self.observed)
     }
 
     pub fn removal(&self) -> Plan {

@@ -74,6 +74,7 @@ fn only_the_ingress_that_passes_a_limit_is_refused() {
         let (_, interest) = translate::references(
             &world.owner(),
             &world.participants(),
+            &Default::default(),
             &world.settings,
             services,
         );

@@ -14,8 +14,10 @@ use octavia_ingress_controller::model::{
     HostRule, Ingress, Name, Node, PREFIX, Path, PathKind, PortRef, Resources, Service,
     ServiceKind, ServicePort, Snapshot, Target,
 };
-use octavia_ingress_controller::plan::{self, Context};
-use octavia_ingress_controller::translate::{self, Input, Participant, Settings, Translation};
+use octavia_ingress_controller::plan::{self, Context, Obstacles};
+use octavia_ingress_controller::translate::{
+    self, InUse, Input, Participant, Settings, Translation,
+};
 use rcgen::{CertificateParams, DnType, KeyPair};
 
 use crate::haproxy;
@@ -23,7 +25,6 @@ use crate::haproxy;
 pub struct World {
     pub cluster: Snapshot,
     pub leaving: BTreeSet<Name>,
-    joined: BTreeMap<Name, Timestamp>,
     /// By default, the one that the first Ingress asks for.
     pub owner: Option<Owner>,
     pub settings: Settings,
@@ -50,7 +51,6 @@ impl World {
             vip_subnet: "10.0.0.0/16".parse().unwrap(),
             member_subnet: None,
             refused: BTreeMap::new(),
-            joined: BTreeMap::new(),
             writes: 0,
         }
     }
@@ -92,7 +92,6 @@ impl World {
             ingress: Arc::clone(ingress),
             class: self.cluster.classes.values().next().cloned(),
             leaving: self.leaving.contains(&ingress.name),
-            joined: self.joined.get(&ingress.name).copied(),
         };
         self.cluster.ingresses.values().map(participant).collect()
     }
@@ -107,14 +106,28 @@ impl World {
         self.translate_for(&self.participants())
     }
 
+    fn in_use(&self, owner: &Owner, participants: &[Participant]) -> InUse {
+        let usage = translate::Usage {
+            owner,
+            participants,
+            resources: &self.cluster.resources,
+            observed: &self.observed,
+            known: &InUse::new(),
+        };
+        usage.in_use()
+    }
+
     /// Gives it only what `references` names, so every test checks that this is enough.
     pub fn translate_for(&self, participants: &[Participant]) -> Translation {
         let (owner, all) = (&self.owner(), &self.cluster.resources);
+        let in_use = &self.in_use(owner, participants);
         let (services, interest) =
-            translate::references(owner, participants, &self.settings, &all.services);
+            translate::references(owner, participants, in_use, &self.settings, &all.services);
         translate::translate(&Input {
             owner,
             participants,
+            guarded: &[],
+            in_use,
             resources: &Resources {
                 services: pick(&all.services, &services),
                 nodes: Arc::clone(&all.nodes),
@@ -146,6 +159,9 @@ impl World {
             published: &BTreeSet::new(),
             has_served: false,
             abandoned_ports: &[],
+            reserved: &BTreeSet::new(),
+            revocations: &BTreeMap::new(),
+            obstacles: &Obstacles::default(),
         };
         for round in 0.. {
             let plan = plan::plan(&context, &translation.desired, &self.observed);
@@ -171,12 +187,6 @@ impl World {
                 planned.says
             );
         }
-        let now = Timestamp::from_second(self.writes as i64).unwrap();
-        for name in self.cluster.ingresses.keys() {
-            self.joined.entry(name.clone()).or_insert(now);
-        }
-        self.joined
-            .retain(|name, _| !translation.left_out.contains(name));
         self.owner = Some(owner);
         translation
     }

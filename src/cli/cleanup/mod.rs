@@ -28,7 +28,7 @@ pub async fn run(path: &Path, yes: bool) -> Result<(), Error> {
     let config = setup::config(path)?;
     let (id, cloud) = tokio::try_join!(cluster_id(&config, yes), setup::live_cloud(&config))?;
     setup::expect_answers(&cloud).await?;
-    let identity = Identity::new(&config.cluster_name, &id, &config.ingress.class);
+    let identity = config.identity(&id);
     let inventory = take_inventory(&identity, &cloud).await?;
 
     print(&inventory)?;

@@ -6,16 +6,12 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use futures::future::try_join_all;
 use itertools::Itertools;
-use jiff::Timestamp;
 
 use super::output::print;
 use super::{Error, controller, setup};
-use crate::assign;
-use crate::balancer::Key;
 use crate::metrics::Metrics;
-use crate::reconcile::{self, Reconciler, Survey, Wish};
+use crate::reconcile::{self, Reconciler, Survey};
 use report::{Report, Section};
 
 const MAX_FILE_MIB: u64 = 16;
@@ -31,41 +27,30 @@ pub async fn run(path: &Path, files: &[PathBuf]) -> Result<bool, Error> {
     setup::expect_answers(&cloud).await?;
     let metrics = Metrics::default();
     let reconciler = Reconciler::new(&config, &id, cluster.clone(), cloud.clone(), metrics);
-    let Reconciler {
-        identity, settings, ..
-    } = &reconciler;
 
     // The cloud first, or a load balancer made between the two reads would look like garbage.
-    let survey = Survey::take(identity, &cloud).await?;
+    let survey = Survey::take(&reconciler.identity, &cloud).await?;
     let mut snapshot = cluster.snapshot_now().await?;
     let mut previewed = Vec::new();
     for (file, manifests) in files.iter().zip(&manifests) {
         let names = cluster.overlay(&mut snapshot, manifests);
         previewed.extend(names.map_err(|error| unusable(file, error))?);
     }
-    let now = Timestamp::now();
-    let interest =
-        reconcile::interest(reconcile::wishes(identity, settings, &snapshot, now).values());
-    cluster.look_up(&interest, &mut snapshot.resources).await?;
-    let mut wishes = reconcile::wishes(identity, settings, &snapshot, now);
-    for key in survey.keys(identity) {
-        if !wishes.contains_key(&key) && !assign::is_needed(identity, &snapshot, &key, now) {
-            wishes.insert(key.clone(), Wish::garbage(&key, &snapshot));
-        }
+    let inspections = reconciler.inspect(&mut snapshot, &survey).await;
+    let inspections = inspections.map_err(failed("the load balancers"))?;
+    let mut sections = Vec::new();
+    for (key, inspection) in &inspections {
+        reconciler.foresee_access(key, inspection);
+        sections.push(Section::new(key, inspection));
     }
-
-    let inspect = async |key: &Key, wish: &Wish| {
-        let inspection = reconciler.inspect(key, wish, &survey).await;
-        let inspection = inspection.map_err(failed(&report::subject(wish)))?;
-        reconciler.foresee_access(key, wish, &inspection);
-        Ok::<_, Error>(Section::new(key, wish, &inspection))
-    };
-    // All at once, so that they share lists. The cloud's throttle bounds the calls.
-    let sections = try_join_all(wishes.iter().map(|(key, wish)| inspect(key, wish))).await?;
     let firewall = reconciler.foresee_firewall().await;
     let firewall = firewall.map_err(failed("Security group"))?;
 
-    let notes = report::notes(&config.ingress.class, &previewed, wishes.values());
+    let notes = report::notes(
+        &config.ingress.class,
+        &previewed,
+        inspections.values().map(|it| &it.inputs),
+    );
     let report = Report::new(sections, &firewall, notes);
     print(&report)?;
     Ok(report.steps() == 0)

@@ -10,8 +10,8 @@ use crate::balancer::{FirewallStep, Key, Pool};
 use crate::cli::output::{DOUBTFUL, HEADING, count};
 use crate::cluster::overlay::UNALLOCATED_NODE_PORT;
 use crate::model::{Name, Twin};
-use crate::plan::Plan;
-use crate::reconcile::{Decision, Inspection, Wish};
+use crate::plan::{Plan, Readiness};
+use crate::reconcile::{Decision, Inputs, Inspection, Mode, Warning};
 use crate::translate::Translation;
 
 pub struct Report {
@@ -55,7 +55,14 @@ impl Report {
 }
 
 impl Section {
-    pub fn new(key: &Key, wish: &Wish, Inspection { observed, decision }: &Inspection) -> Self {
+    pub fn new(
+        key: &Key,
+        Inspection {
+            inputs,
+            observed,
+            decision,
+        }: &Inspection,
+    ) -> Self {
         let whereabouts = match observed.head() {
             Some(head) if head.mark().is_none() => {
                 format!("load balancer {}, built by the Go controller", head.id)
@@ -64,39 +71,41 @@ impl Section {
             None => "no load balancer".into(),
         };
         let mut section = Self {
-            title: format!("{} ({whereabouts})", subject(wish)),
+            title: format!("{} ({whereabouts})", subject(inputs)),
             ..Self::default()
         };
-        let assignment = wish.assignment.iter();
-        match decision {
-            Decision::Serve { translation, plan } => {
-                let twins = translation.stale_twins.iter();
-                let twins = twins.map(|twin| format!("write the NodePort Service {}", twin.name));
-                section.steps.extend(twins);
-                section.add_plan(plan);
-                assignment
-                    .for_each(|assignment| section.add_addresses(assignment, translation, plan));
-                section.add_unused_twins(key, wish, &translation.twins, observed.pools());
-                for problem in &translation.problems {
-                    let (ingress, reason) = (&problem.ingress, problem.reason.as_str());
-                    let problem = format!("{ingress}: {reason}: {}", problem.message);
-                    section.problems.push(problem);
-                }
-            }
-            Decision::Remove(plan) => {
-                section.add_plan(plan);
-                section.add_unused_twins(key, wish, &[], &[]);
-            }
-            Decision::Frozen => {
-                for (claim, why) in assignment.flat_map(|assignment| &assignment.frozen) {
-                    let ingress = &claim.ingress().name;
-                    section.problems.push(format!("{ingress}: Frozen: {why}"));
-                }
-            }
-            Decision::Taken(why) => section.problems.push(format!("NameTaken: {why}")),
-            Decision::Deserted => {}
+        let Decision {
+            mode,
+            plan,
+            translation,
+            ..
+        } = decision;
+        if *mode == Mode::Serve {
+            let twins = translation.stale_twins.iter();
+            let twins = twins.map(|twin| format!("write the NodePort Service {}", twin.name));
+            section.steps.extend(twins);
         }
-        for claim in wish
+        section.add_plan(plan);
+        match (mode, &inputs.assignment) {
+            (Mode::Serve, Some(assignment)) => {
+                section.add_addresses(&assignment.without(&decision.elsewhere), translation, plan);
+                section.add_unused_twins(key, inputs, &translation.twins, observed.pools());
+            }
+            (Mode::Remove, _) => section.add_unused_twins(key, inputs, &[], &[]),
+            _ => {}
+        }
+        for Warning {
+            ingress,
+            reason,
+            message,
+        } in &decision.warnings
+        {
+            let ingress = ingress.iter().map(|it| format!("{it}: ")).join("");
+            section
+                .problems
+                .push(format!("{ingress}{reason}: {message}"));
+        }
+        for claim in inputs
             .assignment
             .iter()
             .flat_map(|assignment| &assignment.departed)
@@ -113,15 +122,14 @@ impl Section {
     }
 
     fn add_plan(&mut self, plan: &Plan) {
-        let steps = plan.steps.iter().map(|planned| planned.says.clone());
-        self.steps.extend(steps);
-        let hold = plan
-            .hold
+        let steps = plan
+            .steps
             .iter()
-            .map(|why| format!("the steps end here: {why}"));
-        let refusal = plan.refusal.iter();
+            .filter(|it| it.readiness != Readiness::Blocked);
+        self.steps.extend(steps.map(|planned| planned.says.clone()));
+        let hold = plan.hold.iter().filter(|it| it.is_passing());
         self.problems
-            .extend(hold.chain(refusal.map(|why| format!("AddressRefused: {why}"))));
+            .extend(hold.map(|why| format!("the steps end here: {why}")));
     }
 
     fn add_addresses(&mut self, assignment: &Assignment, translation: &Translation, plan: &Plan) {
@@ -134,15 +142,15 @@ impl Section {
         }
     }
 
-    fn add_unused_twins(&mut self, key: &Key, wish: &Wish, needed: &[Twin], pools: &[Pool]) {
-        let unused = wish.unused_twins(key, needed, pools);
+    fn add_unused_twins(&mut self, key: &Key, inputs: &Inputs, needed: &[Twin], pools: &[Pool]) {
+        let unused = inputs.unused_twins(key, needed, pools);
         self.steps
             .extend(unused.map(|(name, _)| format!("delete the NodePort Service {name}")));
     }
 }
 
-pub fn subject(wish: &Wish) -> String {
-    match &wish.assignment {
+fn subject(inputs: &Inputs) -> String {
+    match &inputs.assignment {
         Some(assignment) => assignment.owner.to_string(),
         None => "Left by an Ingress that is gone".into(),
     }
@@ -152,9 +160,9 @@ pub fn subject(wish: &Wish) -> String {
 pub fn notes<'a>(
     class: &str,
     previewed: &[Name],
-    wishes: impl Iterator<Item = &'a Wish> + Clone,
+    all_inputs: impl Iterator<Item = &'a Inputs> + Clone,
 ) -> Vec<String> {
-    let assignments = wishes.clone().flat_map(|wish| &wish.assignment);
+    let assignments = all_inputs.clone().flat_map(|inputs| &inputs.assignment);
     let ours: BTreeSet<_> = (assignments.flat_map(Assignment::claims))
         .map(|claim| &claim.ingress().name)
         .collect();
@@ -164,7 +172,7 @@ pub fn notes<'a>(
             "Ingress {name} would be ignored: it is not of the class {class}, or cannot be read."
         )
     });
-    let services = wishes.flat_map(|wish| wish.resources.services.values());
+    let services = all_inputs.flat_map(|inputs| inputs.resources.services.values());
     let unallocated = (services.flat_map(|service| &service.ports))
         .any(|port| port.node_port == Some(UNALLOCATED_NODE_PORT))
         .then(|| {
@@ -206,16 +214,17 @@ mod tests {
     use jiff::Timestamp;
 
     use super::*;
-    use crate::balancer::{Head, Identity, LoadBalancer, Observed, Step};
+    use crate::assign::History;
+    use crate::balancer::{Head, Identity, LoadBalancer, Observed};
     use crate::cli::output::plain;
     use crate::cluster::overlay;
-    use crate::plan::{Hold, Planned, Refusal, Stage};
-    use crate::reconcile;
-    use crate::translate::{Problem, Reason, Settings};
+    use crate::plan::{self, Hold, Refusal};
+    use crate::translate::Settings;
 
-    fn inspection(decision: Decision) -> Inspection {
+    fn inspection(inputs: &Inputs, decision: Decision) -> Inspection {
         let head = Head {
             id: "lb".into(),
+            name: "web".into(),
             ..Head::default()
         };
         let load_balancer = LoadBalancer {
@@ -226,7 +235,12 @@ mod tests {
             load_balancer: Some(load_balancer),
             ..Observed::default()
         };
-        Inspection { observed, decision }
+        let inputs = inputs.clone();
+        Inspection {
+            inputs,
+            observed,
+            decision,
+        }
     }
 
     #[test]
@@ -236,43 +250,52 @@ mod tests {
         let snapshot = overlay::snapshot(manifest.as_bytes()).unwrap();
         let identity = Identity::new("prod", "id", "openstack");
         let settings = Settings::default();
-        let wishes = reconcile::wishes(&identity, &settings, &snapshot, Timestamp::default());
-        let (key, wish) = wishes.first_key_value().unwrap();
+        let all_inputs = Inputs::of_all(
+            &identity,
+            &settings,
+            &snapshot,
+            &History::default(),
+            [],
+            Timestamp::default(),
+        );
+        let (key, inputs) = all_inputs.first_key_value().unwrap();
         let names = [Name::new("default", "web"), Name::new("default", "nginx")];
 
+        let settled = inspection(inputs, Decision::default());
         let plan = Plan {
-            steps: vec![Planned {
-                step: Step::DeletePolicy { id: "old".into() },
-                stage: Stage::Serve,
-                says: "delete route /old on port 80".into(),
-            }],
-            hold: None,
-            refusal: Some(Refusal::NoNetwork),
             address: Some([192, 0, 2, 1].into()),
+            ..plan::removal(&identity, key, None, &settled.observed)
         };
-        let translation = Box::new(Translation {
-            problems: vec![Problem {
-                ingress: names[0].clone(),
-                reason: Reason::BackendUnavailable,
-                message: "Routes to Service default/web answer 503".into(),
-            }],
-            ..Translation::default()
-        });
-        let busy = Plan {
-            hold: Some(Hold::Busy("lb".into())),
-            ..Plan::default()
-        };
-        let sections = vec![
-            Section::new(key, &Wish::default(), &inspection(Decision::Remove(busy))),
-            Section::new(key, wish, &inspection(Decision::Deserted)),
-            Section::new(
-                key,
-                wish,
-                &inspection(Decision::Serve { translation, plan }),
+        let warnings = vec![
+            Warning::new(None, "AddressRefused", Refusal::NoNetwork),
+            Warning::new(
+                names.first(),
+                "BackendUnavailable",
+                "Routes to Service default/web answer 503",
             ),
         ];
+        let serving = Decision {
+            mode: Mode::Serve,
+            plan,
+            warnings,
+            ..Decision::default()
+        };
+        let busy = Decision {
+            mode: Mode::Remove,
+            plan: Plan {
+                hold: Some(Hold::Busy("lb".into())),
+                ..Plan::default()
+            },
+            ..Decision::default()
+        };
+        let inspections = [
+            inspection(&Inputs::default(), busy),
+            settled,
+            inspection(inputs, serving),
+        ];
+        let sections = inspections.iter().map(|it| Section::new(key, it)).collect();
         let firewall = [FirewallStep::DeleteGroup { id: "group".into() }];
-        let notes = notes("openstack", &names, wishes.values());
+        let notes = notes("openstack", &names, all_inputs.values());
         let report = Report::new(sections, &firewall, notes);
         assert_eq!(report.steps(), 3);
         insta::assert_snapshot!(plain(report));

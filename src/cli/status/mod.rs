@@ -11,8 +11,8 @@ use jiff::Timestamp;
 use super::args::Format;
 use super::output::say;
 use super::{Error, controller, setup};
-use crate::assign::{self, Assignment};
-use crate::balancer::{Identity, Key};
+use crate::assign::{self, Assignment, History};
+use crate::balancer::Key;
 use crate::model::Interest;
 use crate::plan::Choice;
 use finder::Finder;
@@ -22,11 +22,11 @@ pub async fn run(path: &Path, format: Format) -> Result<(), Error> {
     let config = setup::config(path)?;
     let connected = async { Ok(controller::identify(&config).await?) };
     let ((cluster, id), cloud) = tokio::try_join!(connected, setup::live_cloud(&config))?;
-    let identity = Identity::new(&config.cluster_name, &id, &config.ingress.class);
+    let identity = config.identity(&id);
 
     let mut snapshot = cluster.ingresses_now(None).await?;
     let now = Timestamp::now();
-    let assignments = assign::assign(&identity, &snapshot, now);
+    let assignments = assign::assign(&identity, &snapshot, &History::default(), now);
     let claims = assignments.values().flat_map(Assignment::claims);
     let interest = Interest {
         secrets: claims.flat_map(|it| it.ingress().secrets()).collect(),

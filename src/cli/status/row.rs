@@ -149,7 +149,12 @@ mod tests {
             spec: {ingressClassName: openstack, tls: [{secretName: tls}]}}";
         let mut snapshot = overlay::snapshot(manifest.as_bytes()).unwrap();
         let now: Timestamp = "2030-01-01T00:00:00Z".parse().unwrap();
-        let assignments = assign::assign(&Identity::new("prod", "id", "openstack"), &snapshot, now);
+        let assignments = assign::assign(
+            &Identity::new("prod", "id", "openstack"),
+            &snapshot,
+            &Default::default(),
+            now,
+        );
         let assignment = assignments.values().next().unwrap();
         let secrets = &mut snapshot.resources.secrets;
         secrets.insert(Name::new("default", "tls"), Err("it is missing".into()));

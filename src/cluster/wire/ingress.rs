@@ -9,8 +9,7 @@ use serde_json::Value;
 
 use super::{IntOrString, Object, part, tight};
 use crate::model::{
-    HostRule, Ingress, IngressClass, NGINX_PREFIX, PREFIX, Path, PathKind, PortRef, STATE, Target,
-    Tls,
+    HostRule, Ingress, IngressClass, Path, PathKind, PortRef, STATE, Target, Tls, annotations,
 };
 
 const CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
@@ -63,7 +62,7 @@ pub fn class(object: Object) -> serde_json::Result<IngressClass> {
 fn relevant(annotations: BTreeMap<String, String>) -> BTreeMap<String, String> {
     annotations
         .into_iter()
-        .filter(|(key, _)| key.starts_with(PREFIX) || key.starts_with(NGINX_PREFIX))
+        .filter(|(key, _)| annotations::is_relevant(key))
         .collect()
 }
 

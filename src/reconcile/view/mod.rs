@@ -37,6 +37,10 @@ pub(super) struct View {
     children: Children,
     /// Why the secrets could not be read. Steps that do not rest on them can go on.
     barbican_fault: Option<Error>,
+    /// The same for the floating IPs.
+    neutron_fault: Option<Error>,
+    /// True once the floating IPs have been read for the present VIP port.
+    has_addresses: bool,
     /// When the cloud was last read or written for it.
     touched: Option<Instant>,
 }
@@ -64,6 +68,8 @@ impl View {
             secrets: Age::Unknown,
             children: Children::Unknown(None),
             barbican_fault: None,
+            neutron_fault: None,
+            has_addresses: false,
             touched: None,
         }
     }
@@ -82,11 +88,20 @@ impl View {
         demand([&mut self.head, &mut self.addresses, &mut self.secrets])
     }
 
-    /// Why `step` cannot be taken safely, for want of Barbican.
+    /// Why `step` cannot be taken safely, for want of Barbican or Neutron.
     pub fn obstacle(&self, step: &Step) -> Option<&Error> {
-        self.barbican_fault
-            .as_ref()
-            .filter(|_| self.rests_on_secrets(step))
+        match step.is_for_neutron() {
+            true => self.neutron_fault.as_ref(),
+            false => self
+                .barbican_fault
+                .as_ref()
+                .filter(|_| self.rests_on_secrets(step)),
+        }
+    }
+
+    /// Why the floating IPs are only those of an earlier read.
+    pub fn neutron_fault(&self) -> Option<&Error> {
+        self.neutron_fault.as_ref()
     }
 
     /// Each write makes Octavia fetch every certificate, and wedges it if one is gone.
@@ -103,6 +118,9 @@ impl View {
     pub fn age(&mut self) {
         if self.barbican_fault.is_some() {
             self.secrets = Age::Unknown;
+        }
+        if self.neutron_fault.is_some() {
+            self.addresses = Age::Unknown;
         }
         for age in [&mut self.head, &mut self.addresses, &mut self.secrets] {
             *age = (*age).min(Age::Remembered);

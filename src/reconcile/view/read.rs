@@ -37,7 +37,7 @@ impl View {
         };
         if let (Some(settled), Some(head)) = (unread, self.observed.head()) {
             // Nothing is decided by the children of a load balancer that is to go, or is going.
-            if !subject.is_removal() && head.status != Status::Deleting {
+            if !(subject.is_removal() && subject.is_lone()) && head.status != Status::Deleting {
                 if let Some(settled) = settled {
                     sleep_until(settled).await;
                 }
@@ -53,13 +53,26 @@ impl View {
             }
         }
         if self.addresses == Age::Unknown {
-            let all = cloud.floating_ips().await?;
-            self.take_addresses(&all, subject);
-            (self.addresses, self.touched) = (Age::Fresh, Some(Instant::now()));
+            self.read_addresses(cloud, subject).await?;
         }
         if self.secrets == Age::Unknown {
             self.read_secrets(cloud, subject).await?;
         }
+        self.read_certificates(cloud, subject).await;
+        Ok(())
+    }
+
+    /// If Neutron fails, the steps in Octavia go on with the addresses as they were.
+    async fn read_addresses(&mut self, cloud: &Cloud, subject: Subject<'_>) -> Result<(), Error> {
+        self.neutron_fault = None;
+        match cloud.floating_ips().await {
+            Ok(all) => self.take_addresses(&all, subject),
+            Err(error) if self.has_addresses && !subject.is_removal() => {
+                self.neutron_fault = Some(error)
+            }
+            Err(error) => return Err(error),
+        }
+        (self.addresses, self.touched) = (Age::Fresh, Some(Instant::now()));
         Ok(())
     }
 
@@ -116,7 +129,7 @@ impl View {
             .chain(self.observed.head())
             .map(|head| head.id.clone());
         let recorded = subject
-            .wish
+            .inputs
             .assignment
             .iter()
             .flat_map(Assignment::served_by);
@@ -150,7 +163,7 @@ impl View {
         }
         let port = |head: &Head| head.vip_port.clone();
         if self.observed.head().map(port) != head.as_ref().map(port) {
-            self.addresses = Age::Unknown;
+            (self.addresses, self.has_addresses) = (Age::Unknown, false);
         }
         let old = self.observed.load_balancer.take();
         self.observed.load_balancer = head.map(|head| {
@@ -163,5 +176,6 @@ impl View {
     fn take_addresses(&mut self, all: &[FloatingIp], subject: Subject<'_>) {
         let ours = all.iter().filter(|ip| subject.concerns(ip, &self.observed));
         self.observed.floating_ips = ours.cloned().collect();
+        (self.has_addresses, self.neutron_fault) = (true, None);
     }
 }

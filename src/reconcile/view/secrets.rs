@@ -1,14 +1,16 @@
 //! Reading a load balancer's secrets, and doing without when Barbican fails.
 
-use futures::future::try_join_all;
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use futures::future::{join_all, try_join_all};
 use tokio::time::Instant;
 use tracing::debug;
 
 use super::{Age, Subject, View};
-use crate::assign::Assignment;
-use crate::balancer::{Id, Origin, Port, StoredSecret, legacy};
+use crate::balancer::{Id, Origin, Port, StoredSecret, legacy, mark};
 use crate::openstack::{Cloud, Error};
-use crate::reconcile::execute::is_lasting;
+use crate::reconcile::error::cause;
 
 impl View {
     /// Those that the listener uses and that are not known to exist.
@@ -26,8 +28,9 @@ impl View {
             Ok(secrets) => self.observed.secrets = secrets,
             Err(error) if subject.is_removal() => {
                 // A resync collects what has our mark. Nothing would find the Go controller's later.
-                let mut claims = subject.wish.assignment.iter().flat_map(Assignment::claims);
-                if !is_lasting(error.kind()) && claims.any(|claim| !claim.ingress().tls.is_empty())
+                let mut claims = subject.inputs.claims();
+                if !cause(&error, &self.observed).is_lasting()
+                    && claims.any(|claim| !claim.ingress().tls.is_empty())
                 {
                     return Err(error);
                 }
@@ -48,6 +51,44 @@ impl View {
         Ok(())
     }
 
+    /// Reads back a group's certificates that no Kubernetes Secret holds any more. They go on
+    /// claiming their names.
+    pub(super) async fn read_certificates(&mut self, cloud: &Cloud, subject: Subject<'_>) {
+        let listener = self.observed.listener(Port::Https);
+        let in_use: HashSet<_> = listener
+            .iter()
+            .flat_map(|it| it.config.certificates.clone())
+            .collect();
+        self.observed
+            .certificates
+            .retain(|id, _| in_use.contains(id));
+        if subject.is_lone() || subject.is_removal() || self.barbican_fault.is_some() {
+            return;
+        }
+        let held = subject.inputs.resources.secrets.values().flatten();
+        let held: HashSet<_> = held.map(|it| it.fingerprint.as_str()).collect();
+        let unknown = self.observed.secrets.iter().filter(|secret| {
+            in_use.contains(&secret.id)
+                && !self.observed.certificates.contains_key(&secret.id)
+                && mark::secret_fingerprint(&secret.name).is_some_and(|it| !held.contains(it))
+        });
+        let reads =
+            unknown.map(async |secret| (secret.id.clone(), cloud.certificate(&secret.id).await));
+        for (id, read) in join_all(reads).await {
+            match read {
+                Err(error) if !cause(&error, &self.observed).is_lasting() => {
+                    self.barbican_fault = Some(error)
+                }
+                read => {
+                    _ = self
+                        .observed
+                        .certificates
+                        .insert(id, read.ok().flatten().map(Arc::new))
+                }
+            }
+        }
+    }
+
     /// Makes no call for a load balancer that cannot have any.
     async fn list_secrets(
         &mut self,
@@ -59,7 +100,7 @@ impl View {
             subject.is_removal() || load_balancer.is_some_and(|lb| lb.origin() != Origin::Created);
         let has_tls = self.observed.listener(Port::Https).is_some()
             || !self.observed.secrets.is_empty()
-            || !subject.wish.interest.secrets.is_empty();
+            || !subject.inputs.interest.secrets.is_empty();
         if !has_tls && !inherits {
             return Ok(Vec::new());
         }

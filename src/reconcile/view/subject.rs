@@ -3,25 +3,25 @@
 use crate::assign::Assignment;
 use crate::balancer::{FloatingIp, Head, Identity, Key, Observed};
 use crate::plan::{self, Choice};
-use crate::reconcile::Wish;
+use crate::reconcile::Inputs;
 
 #[derive(Clone, Copy)]
 pub struct Subject<'a> {
     pub identity: &'a Identity,
     pub key: &'a Key,
-    pub wish: &'a Wish,
+    pub inputs: &'a Inputs,
 }
 
 impl Subject<'_> {
     pub(super) fn name(&self) -> Option<String> {
         Some(
             self.identity
-                .load_balancer_name(&self.wish.assignment.as_ref()?.owner),
+                .load_balancer_name(&self.inputs.assignment.as_ref()?.owner),
         )
     }
 
     pub(super) fn choose(&self, heads: Vec<Head>) -> Choice {
-        let assignment = self.wish.assignment.as_ref();
+        let assignment = self.inputs.assignment.as_ref();
         let served_by = assignment.map(Assignment::served_by).unwrap_or_default();
         let published = assignment.map(Assignment::published).unwrap_or_default();
         plan::choose(
@@ -34,16 +34,19 @@ impl Subject<'_> {
     }
 
     pub(super) fn is_removal(&self) -> bool {
-        self.wish
-            .assignment
-            .as_ref()
-            .is_none_or(|a| a.served.is_empty() && a.frozen.is_empty())
+        (self.inputs.assignment.as_ref()).is_none_or(|it| it.routed().next().is_none())
+    }
+
+    /// Whether the load balancer is that of one Ingress. Only the children of any other show whom
+    /// it serves.
+    pub(super) fn is_lone(&self) -> bool {
+        self.inputs.owner().is_some_and(|it| it.ingress().is_some())
     }
 
     /// Of a project's many floating IPs, those worth remembering.
     pub(super) fn concerns(&self, ip: &FloatingIp, observed: &Observed) -> bool {
         let address = ip.address.to_string();
-        let claims = self.wish.assignment.iter().flat_map(Assignment::claims);
+        let claims = self.inputs.assignment.iter().flat_map(Assignment::claims);
         let mut annotations = claims.flat_map(|claim| {
             let defaults = claim
                 .participant

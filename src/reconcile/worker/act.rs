@@ -1,167 +1,294 @@
-//! Reading, deciding, and acting on the decision.
+//! One round of the loop: reading, deciding, and acting on the decision.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Instant;
 
 use tracing::debug;
 
-use super::{ECHO, Next, Worker};
-use crate::balancer::{Desired, Origin, Step};
+use super::{Next, Worker};
+use crate::balancer::{Head, Observed, Origin, Status, Step};
+use crate::metrics::Outcome;
 use crate::plan::{Plan, Planned, Stage};
-use crate::reconcile::execute::Executor;
+use crate::reconcile::execute::Sent;
 use crate::reconcile::firewall::Access;
-use crate::reconcile::story::{self, Complaint};
+use crate::reconcile::grace::ECHO;
 use crate::reconcile::view::Subject;
-use crate::reconcile::{Decision, Error, Haste, Reconciler, Wish};
+use crate::reconcile::{
+    Decision, Error, Facts, Haste, Inputs, Mode, Patch, Reconciler, State, Warning, claims, decide,
+    events, patches,
+};
+use crate::schedule::{self, Action, Delays, next_action};
 
 impl Worker<'_> {
-    pub(super) async fn advance(&mut self, wish: &Wish) -> Result<Next, Error> {
-        if let Some(assignment) = wish
-            .assignment
-            .as_ref()
-            .filter(|assignment| !assignment.is_frozen())
-        {
-            let claimed = self.ledger.claim(assignment).await;
-            // Nothing is built that no finalizer answers for. The watch will show our own write.
-            if !assignment.served.is_empty()
-                && !assignment.claims().any(|claim| claim.ingress().is_held())
-            {
-                return claimed.map(|()| Next::Time(ECHO));
-            }
-            self.tolerate(claimed)?;
+    pub(super) async fn advance(&mut self, inputs: &Inputs) -> Result<Next, Error> {
+        self.patch(inputs, &claims(inputs)).await;
+        if let Some(next) = self.read(inputs).await? {
+            return Ok(next);
         }
-        if let Some(pause) = self.stragglers.pause() {
-            return Ok(Next::Time(pause));
+        let (reconciler, cloud) = (self.reconciler, self.cloud());
+        let facts = reconciler
+            .facts(&cloud, inputs, &self.executor.view.observed)
+            .await;
+        let facts = facts.map_err(Error::Observe)?;
+        let reserved = reconciler.reservations.borrow().against(&self.key, inputs);
+        let decision = decide(&facts, &self.state(inputs, &reserved));
+        reconciler
+            .reservations
+            .borrow_mut()
+            .update(&self.key, &decision);
+        if let Some(next) = self.verify(inputs, &decision).await? {
+            return Ok(next);
         }
 
+        let delays = |worker: &Self| {
+            worker
+                .grace
+                .delays(inputs, &decision, &worker.failures, facts.instant)
+        };
+        let patches = |worker: &Self| {
+            patches(
+                &facts,
+                &worker.state(inputs, &reserved),
+                &decision,
+                &delays(worker),
+            )
+        };
+        let step = self.next_step(&decision.plan, &delays(self), facts.instant);
+        if step.is_some_and(|it| !self.executor.view.supports(&it.step)) {
+            return Ok(Next::Nothing);
+        }
+        if decision.mode != Mode::Remove {
+            self.count_members_down().await;
+        }
+        self.record_events(inputs, &decision, &delays(self));
+        // A step that takes away waits for neither Kubernetes nor the security group.
+        if let Some(urgent) = step.filter(|it| it.urgency.takes_away()) {
+            let patches = patches(self);
+            self.send(inputs, &facts, urgent).await;
+            self.patch(inputs, &patches).await;
+            return Ok(Next::Nothing);
+        }
+        self.open_ports(inputs, &decision, step).await;
+        self.patch(inputs, &patches(self)).await;
+
+        let (delays, observed) = (delays(self), &self.executor.view.observed);
+        Ok(
+            match next_action(
+                &decision.plan,
+                observed,
+                &self.failures,
+                &self.turns,
+                &delays,
+                facts.instant,
+            ) {
+                Action::Send(_) => {
+                    if let Some(step) = step {
+                        self.send(inputs, &facts, step).await;
+                    }
+                    Next::Nothing
+                }
+                Action::Wait {
+                    pending: Some(head),
+                    until,
+                } => Next::Octavia(
+                    head.clone().into(),
+                    haste(inputs, &decision.plan, observed),
+                    until,
+                ),
+                Action::Wait {
+                    until: Some(until), ..
+                } if delays.until == Some(until) => Next::Cluster(until),
+                Action::Wait { until, .. } => self.rest(inputs, &decision, until),
+            },
+        )
+    }
+
+    /// Completes the view. Returns what to wait for if nothing can be decided yet.
+    async fn read(&mut self, inputs: &Inputs) -> Result<Option<Next>, Error> {
+        if let Some(retry) = self
+            .failures
+            .retry_at(&schedule::Subject::Cloud, Instant::now())
+        {
+            return Ok(Some(Next::Resync(Some(retry))));
+        }
         let (cloud, patient) = (self.cloud(), self.edited_at.is_none());
         let subject = Subject {
             identity: &self.reconciler.identity,
             key: &self.key,
-            wish,
+            inputs,
         };
         let mut edits = self.inbox.clone();
         tokio::select! {
             read = self.executor.view.complete(&cloud, subject, patient) => read.map_err(Error::Observe)?,
             // An edit must not queue behind a resync.
-            _ = edits.changed(), if patient => return Ok(Next::Nothing),
+            _ = edits.changed(), if patient => return Ok(Some(Next::Nothing)),
         }
-        let Executor { view, refusals, .. } = &self.executor;
-        match (
-            self.reconciler
-                .decide(&cloud, subject, view, refusals)
-                .await?,
-            &wish.assignment,
-        ) {
-            (Decision::Serve { translation, plan }, Some(assignment)) => {
-                self.serve(wish, assignment, &translation, plan).await
-            }
-            (Decision::Remove(plan), _) => self.remove(wish, plan).await,
-            (Decision::Taken(why), _) => {
-                self.stand_still(wish, vec![Complaint::general("NameTaken", why)])
-                    .await
-            }
-            (_, assignment) => {
-                let frozen = assignment
-                    .iter()
-                    .flat_map(|assignment| &assignment.frozen)
-                    .map(|(claim, why)| {
-                        let message = format!(
-                            "the load balancer is left as it is, because of {}: {why}",
-                            claim.ingress().name
-                        );
-                        Complaint::general("Frozen", message)
-                    });
-                self.stand_still(wish, frozen.take(1).collect()).await
-            }
+        let served = Arc::new(inputs.served_in(&self.key, &self.executor.view.observed));
+        let is_agreed = inputs.served.as_ref() == Some(&served);
+        let is_new = self.reconciler.history.send_if_modified(|history| {
+            history.served.insert(self.key.clone(), Arc::clone(&served)) != Some(served)
+        });
+        Ok((!is_agreed)
+            .then(|| Next::Cluster(Instant::now() + ECHO))
+            .or(is_new.then_some(Next::Nothing)))
+    }
+
+    fn state<'s>(&'s self, inputs: &'s Inputs, reserved: &'s BTreeSet<IpAddr>) -> State<'s> {
+        let view = &self.executor.view;
+        State {
+            key: &self.key,
+            inputs,
+            observed: &view.observed,
+            taken: view.taken.as_deref(),
+            in_flight: self.executor.in_flight(),
+            failures: &self.failures,
+            reserved,
+            wanted_at: self.wanted_at,
         }
     }
 
-    async fn remove(&mut self, wish: &Wish, plan: Plan) -> Result<Next, Error> {
-        if !self.executor.view.supports_conclusion() {
-            return Ok(Next::Nothing);
+    async fn count_members_down(&mut self) {
+        if let Some(survey) = self.survey.take() {
+            let cloud = self.reconciler.cloud.background();
+            self.health
+                .update(&cloud, &survey, &self.executor.view.observed)
+                .await;
+            self.reading.members_down = self.health.members_down();
         }
-        if (!plan.steps.is_empty() || plan.hold.is_some())
-            && self.reconciler.is_needed(&self.key, wish).await?
-        {
+    }
+
+    /// Checks a decision that caches must not settle alone. Returns what to do if it does not stand.
+    async fn verify(
+        &mut self,
+        inputs: &Inputs,
+        Decision { mode, plan, .. }: &Decision,
+    ) -> Result<Option<Next>, Error> {
+        let concludes = *mode == Mode::Remove || (plan.refusal.is_some() && self.survey.is_none());
+        if concludes && !self.executor.view.supports_conclusion() {
+            return Ok(Some(Next::Nothing));
+        }
+        let dismantles = matches!(mode, Mode::Remove | Mode::Keep(_))
+            && (!plan.steps.is_empty() || plan.hold.is_some());
+        if dismantles && self.reconciler.is_needed(&self.key, inputs).await? {
             debug!("an Ingress may still need it");
             // Its members are unknown, so the security group keeps all that it has.
-            return self.rest();
+            return Ok(Some(Next::Resync(None)));
         }
-        if let Some(first) = plan.steps.first() {
-            return self.take(wish, first).await;
+        Ok(None)
+    }
+
+    fn next_step<'p>(&self, plan: &'p Plan, delays: &Delays, now: Instant) -> Option<&'p Planned> {
+        match next_action(
+            plan,
+            &self.executor.view.observed,
+            &self.failures,
+            &self.turns,
+            delays,
+            now,
+        ) {
+            Action::Send(planned) => Some(planned),
+            Action::Wait { .. } => None,
         }
+    }
+
+    fn record_events(&mut self, inputs: &Inputs, decision: &Decision, delays: &Delays) {
+        let Decision {
+            mode,
+            plan,
+            translation,
+            warnings,
+            ..
+        } = decision;
         let observed = &self.executor.view.observed;
-        if let Some(head) = observed
-            .twins
-            .iter()
-            .chain(observed.head())
-            .find(|head| head.status.is_pending())
-        {
-            return Ok(Next::Octavia(head.clone().into(), Haste::Prompt));
-        }
-        self.open_ports(wish, None).await?;
-        self.ledger.delete_twins(&self.key, wish, &[], &[]).await?;
-        if let Some(assignment) = &wish.assignment {
-            self.ledger.release(assignment).await?;
-        }
-        let next = self.rest()?;
-        Ok(if wish.assignment.is_none() {
-            Next::Never
-        } else {
-            next
-        })
-    }
+        let health = self.health.warnings(translation, observed);
+        // What an Ingress waits for is not missing yet.
+        let is_due = |it: &&Warning| {
+            it.ingress
+                .as_ref()
+                .is_none_or(|it| !delays.ingresses.contains(it))
+        };
+        self.recorder
+            .lasting(inputs, warnings.iter().chain(&health).filter(is_due));
 
-    /// Leaves the load balancer as it is. The departed are not kept waiting for it.
-    pub(super) async fn stand_still(
-        &mut self,
-        wish: &Wish,
-        complaints: Vec<Complaint>,
-    ) -> Result<Next, Error> {
-        self.story.complain(wish, complaints);
-        self.open_ports(wish, None).await?;
-        if let Some(assignment) = &wish.assignment {
-            self.ledger.release(assignment).await?;
-        }
-        self.rest()
-    }
-
-    pub(super) async fn take(&mut self, wish: &Wish, planned: &Planned) -> Result<Next, Error> {
-        if !self.executor.view.supports(&planned.step) {
-            return Ok(Next::Nothing);
-        }
-        if let Some(pause) = self.executor.embargo(planned) {
-            return Ok(Next::Time(pause));
-        }
-        let adopting = self
-            .executor
-            .view
-            .observed
+        let is_known = |head: &&Head| !head.status.is_pending() || plan.in_flight.is_some();
+        let Some(head) = observed
             .head()
-            .is_some_and(|head| head.mark().is_none());
-        let impatient = self.is_impatient();
-        if self
-            .executor
-            .send(&self.cloud(), planned, impatient)
-            .await?
-        {
-            self.wrote = true;
-            match planned.step {
-                Step::CreateLoadBalancer { .. } => self.story.creating(wish, &planned.says),
-                Step::DeleteLoadBalancer { .. } => story::tell(wish, "Deleting", &planned.says),
-                Step::MarkLoadBalancer { .. } if adopting => {
-                    story::tell(wish, "Adopted", &planned.says)
-                }
-                _ if planned.stage == Stage::Tidy => {}
-                _ => self.story.step(&planned.says),
+            .filter(is_known)
+            .filter(|_| *mode == Mode::Serve)
+        else {
+            return;
+        };
+        self.recorder.served(inputs, decision, &head.id);
+        if plan.is_serving() && delays.until.is_none() && !head.status.is_pending() {
+            self.failures.serving();
+            if let Some(at) = self.edited_at.take().filter(|_| self.wrote) {
+                self.reconciler.metrics.change_served(at.elapsed());
             }
         }
-        Ok(Next::Nothing)
     }
 
-    pub(super) async fn open_ports(
-        &mut self,
-        wish: &Wish,
-        desired: Option<&Desired>,
-    ) -> Result<(), Error> {
+    async fn send(&mut self, inputs: &Inputs, facts: &Facts<'_>, planned: &Planned) {
+        let before = self.executor.view.observed.head();
+        let adopts = before.is_some_and(|head| head.mark().is_none());
+        let replaces = before.is_some_and(|head| head.status == Status::Error);
+        let sent = self.executor.send(&self.cloud(), planned).await;
+        match sent {
+            Ok(Sent::Superseded) => return,
+            Ok(Sent::Done) => self.succeeded(planned),
+            Ok(Sent::InFlight) => {}
+            Err(error) => {
+                self.turns.record(planned);
+                return self.failed(inputs, Some(planned), &error);
+            }
+        }
+        self.turns.record(planned);
+        self.wrote = true;
+        match planned.step {
+            Step::CreateLoadBalancer { .. } => {
+                self.recorder.creating(inputs, &planned.says);
+                if !self.failures.has(&schedule::Subject::Rebuild) {
+                    events::warn_of_new_address(inputs, &facts.project);
+                }
+            }
+            Step::DeleteLoadBalancer { .. } => {
+                if replaces {
+                    self.failures.rebuilding(Instant::now());
+                }
+                events::normal(inputs, "Deleting", &planned.says);
+            }
+            Step::MarkLoadBalancer { .. } if adopts => {
+                events::normal(inputs, "Adopted", &planned.says)
+            }
+            _ if planned.stage == Stage::Tidy => {}
+            _ => self.recorder.step(planned),
+        }
+    }
+
+    /// One patch that fails stops no other.
+    async fn patch(&mut self, inputs: &Inputs, patches: &[Patch]) {
+        for patch in patches {
+            let subject = patch.subject();
+            let is_written =
+                matches!(patch, Patch::ApplyService(twin) if self.grace.echo_of(twin).is_some());
+            if is_written || self.failures.retry_at(&subject, Instant::now()).is_some() {
+                continue;
+            }
+            match (self.writer.write(patch).await, patch) {
+                (Err(error), _) => {
+                    self.patch_failed(inputs, patch, &error);
+                    continue;
+                }
+                (Ok(()), Patch::ApplyService(twin)) => self.grace.wrote(twin, Instant::now()),
+                (Ok(()), _) => {}
+            }
+            self.failures.clear(&subject);
+        }
+    }
+
+    /// Opens the members' ports before they get traffic, and while a new load balancer builds.
+    async fn open_ports(&mut self, inputs: &Inputs, decision: &Decision, next: Option<&Planned>) {
         let Reconciler {
             firewall,
             identity,
@@ -169,33 +296,86 @@ impl Worker<'_> {
             cloud,
             ..
         } = self.reconciler;
-        if !firewall.enabled {
-            return Ok(());
-        }
-        let view = &self.executor.view;
-        let taken_over = match view.observed.head() {
-            Some(head) => head
-                .mark()
-                .is_some_and(|mark| mark.origin() != Origin::Created),
-            None => view.taken.is_none(),
+        let (view, plan) = (&self.executor.view, &decision.plan);
+        let is_due = match decision.mode {
+            Mode::Remove => plan.steps.is_empty() && plan.hold.is_none(),
+            Mode::Serve if plan.hold.is_none() => {
+                view.observed.head().is_some() && next.is_none_or(|it| it.stage != Stage::Prepare)
+            }
+            _ => true,
         };
-        let replaces = wish
-            .assignment
-            .as_ref()
-            .filter(|_| taken_over)
-            .map(|assignment| assignment.owner.clone());
+        if !firewall.enabled || !is_due {
+            return;
+        }
+        let taken_over = match view.observed.head() {
+            Some(head) => head.mark().is_some_and(|it| it.origin() != Origin::Created),
+            None => view.taken.is_none() && decision.elsewhere.is_empty(),
+        };
+        let replaces = inputs.owner().filter(|_| taken_over).cloned();
+        let is_held = plan.hold.as_ref().is_some_and(|it| !it.is_passing());
+        let desired =
+            (decision.mode == Mode::Serve && !is_held).then_some(&decision.translation.desired);
         firewall.set(
             &self.key,
             Some(Access::new(site, desired, &view.observed, replaces)),
         );
-        if matches!(self.put_off, Some(Error::Firewall(_))) {
-            return Ok(());
+        let subject = schedule::Subject::SecurityGroup;
+        if self.failures.retry_at(&subject, Instant::now()).is_none() {
+            match firewall.apply(&self.key, identity, cloud).await {
+                Ok(()) => self.failures.clear(&subject),
+                Err(error) => self.failed(inputs, None, &Error::Firewall(error)),
+            }
         }
-        self.tolerate(
-            firewall
-                .apply(&self.key, identity, cloud)
-                .await
-                .map_err(Error::Firewall),
-        )
+    }
+
+    /// Ends a run of writes. `retry` is when something that has failed is next due.
+    fn rest(&mut self, inputs: &Inputs, decision: &Decision, retry: Option<Instant>) -> Next {
+        if let Some(error) = self
+            .executor
+            .view
+            .neutron_fault()
+            .cloned()
+            .filter(|_| retry.is_none())
+        {
+            self.failed(inputs, None, &Error::Observe(error));
+            return Next::Nothing;
+        }
+        self.edited_at = None;
+        if retry.is_some() {
+            return Next::Resync(retry);
+        }
+        self.failures.clear(&schedule::Subject::Cloud);
+        let wrote = std::mem::take(&mut self.wrote);
+        self.reconciler.metrics.reconciled(if wrote {
+            Outcome::Changed
+        } else {
+            Outcome::Unchanged
+        });
+        match decision.mode {
+            Mode::Remove if inputs.assignment.is_none() => Next::Never,
+            _ => Next::Resync(None),
+        }
+    }
+}
+
+/// Prompt if the pending write holds up an address, a finalizer, or more than a pool's new name.
+fn haste(inputs: &Inputs, plan: &Plan, observed: &Observed) -> Haste {
+    let renames = |planned: &Planned| match &planned.step {
+        Step::UpdatePool { id, settings, .. } => {
+            (observed.pools().iter()).any(|pool| pool.id == *id && pool.settings == *settings)
+        }
+        _ => false,
+    };
+    let is_last = observed.head().map(|head| head.status) == Some(Status::Updating)
+        && plan.hold.is_none()
+        && plan
+            .steps
+            .iter()
+            .all(|it| it.stage == Stage::Tidy && renames(it));
+    match (plan.address, &inputs.assignment) {
+        (Some(address), Some(assignment)) if is_last && assignment.is_settled_at(address) => {
+            Haste::Leisurely
+        }
+        _ => Haste::Prompt,
     }
 }

@@ -1,44 +1,42 @@
-//! One load balancer's life: plan, take one step, and plan again with the newest wish.
+//! One load balancer's loop: read, decide, take one step, and wait.
 
 mod act;
-mod outcome;
-mod serve;
+mod failure;
 mod wait;
 
-use std::collections::BTreeSet;
+use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use tokio::time::{Instant, timeout};
+use jiff::Timestamp;
+use tokio::time::timeout;
 use tracing::{Instrument, Span, field, info_span};
 
 use super::dispatch::Inbox;
-use super::error::Backoff;
+use super::events::Recorder;
 use super::execute::Executor;
 use super::gauges::{self, Reading};
-use super::ledger::Ledger;
-use super::story::Story;
-use super::stragglers::Stragglers;
 use super::survey::Surveys;
 use super::view::Subject;
-use super::{Error, Haste, Reconciler, Survey, Wish, health};
+use super::writer::Writer;
+use super::{Grace, Haste, Inputs, Reconciler, Survey, health};
 use crate::assign::Assignment;
 use crate::balancer::{Head, Key};
 use crate::openstack::Cloud;
-use crate::translate::Setbacks;
+use crate::schedule::{Failures, Turns};
 
 /// At the start, one survey spares every worker the same lists. It is waited for this long.
 const FIRST_SURVEY: Duration = Duration::from_secs(5);
-/// The watch shows a write of our own well within this time.
-const ECHO: Duration = Duration::from_secs(3);
 
-/// What to wait for before planning again. A new wish ends every wait.
+/// What to wait for before planning again. New inputs end every wait.
 enum Next {
     Nothing,
-    /// The end of this load balancer's pending state.
-    Octavia(Box<Head>, Haste),
-    Time(Duration),
-    Resync,
+    /// A change in the cluster that is about to show, at most until this time.
+    Cluster(Instant),
+    /// The end of this load balancer's pending state, or a retry.
+    Octavia(Box<Head>, Haste, Option<Instant>),
+    /// The next resync, or a retry.
+    Resync(Option<Instant>),
     /// Nothing is left, in the cloud or in the cluster.
     Never,
 }
@@ -49,19 +47,17 @@ pub(super) struct Worker<'a> {
     inbox: Inbox,
     surveys: Surveys,
     executor: Executor<'a>,
-    ledger: Ledger<'a>,
-    story: Story,
-    stragglers: Stragglers,
-    failures: Backoff,
-    /// A failure that the routes did not wait for.
-    put_off: Option<Error>,
-    /// The words of the tidying steps that keep failing, and are passed over in this run.
-    passed_over: BTreeSet<String>,
+    writer: Writer<'a>,
+    recorder: Recorder,
+    grace: Grace,
+    failures: Failures,
+    turns: Turns,
+    /// See [`super::State::wanted_at`].
+    wanted_at: Timestamp,
     /// When the edit came that is not served yet. Until it is, our calls go ahead of resyncs.
     edited_at: Option<Instant>,
+    /// True if a step was sent since the last rest.
     wrote: bool,
-    /// Twin Services were written for this wish, and the next should have their node ports.
-    twins_applied: bool,
     stuck_told: Option<Instant>,
     /// The last survey, until its health has been looked at.
     survey: Option<Rc<Survey>>,
@@ -74,23 +70,22 @@ impl<'a> Worker<'a> {
         reconciler.firewall.set(&key, None);
         Self {
             reconciler,
-            key,
             inbox,
             surveys,
             executor: Executor::new(reconciler),
-            ledger: Ledger::new(reconciler),
-            story: Story::default(),
-            stragglers: Stragglers::default(),
-            failures: Backoff::new(Duration::from_millis(500), Duration::from_secs(30)),
-            put_off: None,
-            passed_over: BTreeSet::new(),
+            writer: Writer::new(&reconciler.cluster),
+            recorder: Recorder::default(),
+            grace: Grace::default(),
+            failures: Failures::with_seed(RandomState::new().hash_one(&key)),
+            turns: Turns::default(),
+            wanted_at: Timestamp::now(),
             edited_at: None,
             wrote: false,
-            twins_applied: false,
             stuck_told: None,
             survey: None,
             health: health::Report::default(),
             reading: Reading::default(),
+            key,
         }
     }
 
@@ -102,39 +97,45 @@ impl<'a> Worker<'a> {
     }
 
     async fn live(&mut self) {
-        let Some(mut wish) = self.first_wish().await else {
+        let Some(mut inputs) = self.first_inputs().await else {
             return;
         };
         self.show(true);
         loop {
-            let next = match self.advance(&wish).await {
-                Ok(next) => next,
-                Err(error) => self.failed(&wish, &error),
-            };
-            self.show(!matches!(next, Next::Resync));
+            let next = self.advance(&inputs).await.unwrap_or_else(|error| {
+                self.failed(&inputs, None, &error);
+                Next::Nothing
+            });
+            self.show(!matches!(next, Next::Resync(None)));
             if matches!(next, Next::Never) {
                 return;
             }
-            if let Err(error) = self.wait(&wish, next).await {
-                let next = self.failed(&wish, &error);
-                let _ = self.wait(&wish, next).await;
-            }
+            self.wait(&inputs, next).await;
             let newest = self.inbox.borrow_and_update().clone();
-            if let Some(new) = newest.filter(|new| !Rc::ptr_eq(new, &wish)) {
-                if self.story.follow(Some(&wish), &new) {
-                    self.edited_at.get_or_insert_with(Instant::now);
-                    self.executor.view.age_addresses();
-                    // Health is read in the background, so it waits for the next resync.
-                    self.survey = None;
-                    self.show(true);
-                }
-                self.stragglers.follow(Some(&wish), &new);
-                self.ledger.follow(&new);
-                self.reading.certificates = gauges::certificates(&new);
-                self.forget_setbacks();
-                wish = new;
+            if let Some(new) = newest.filter(|new| !Rc::ptr_eq(new, &inputs)) {
+                self.follow(&inputs, &new);
+                inputs = new;
             }
         }
+    }
+
+    fn follow(&mut self, old: &Inputs, new: &Inputs) {
+        let (edited, now) = (new.edited_since(old), Instant::now());
+        if !edited.is_empty() || new.has_new_surroundings(old) {
+            self.edited_at.get_or_insert(now);
+            self.failures.edited(&edited, now);
+            self.executor.view.age_addresses();
+            // Health is read in the background, so it waits for the next resync.
+            self.survey = None;
+            self.show(true);
+        }
+        if old.assignment.is_some() {
+            self.wanted_at = Timestamp::now();
+        }
+        self.recorder.edited(edited);
+        self.grace.follow(old, new, now);
+        self.writer.follow(new);
+        self.reading.certificates = gauges::certificates(new);
     }
 
     fn show(&mut self, busy: bool) {
@@ -143,29 +144,30 @@ impl<'a> Worker<'a> {
         self.reconciler.gauges.set(&self.key, &self.reading);
     }
 
-    async fn first_wish(&mut self) -> Option<Rc<Wish>> {
-        let wish = self.inbox.wait_for(Option::is_some).await.ok()?.clone()?;
-        match &wish.assignment {
+    async fn first_inputs(&mut self) -> Option<Rc<Inputs>> {
+        let inputs = self.inbox.wait_for(Option::is_some).await.ok()?.clone()?;
+        match &inputs.assignment {
             Some(assignment) => Span::current().record("of", field::display(&assignment.owner)),
             None => Span::current().record("of", self.key.as_str()),
         };
-        self.reading.certificates = gauges::certificates(&wish);
+        self.reading.certificates = gauges::certificates(&inputs);
         let is_new = |a: &Assignment| a.served_by().is_empty() || !a.departed.is_empty();
-        if wish.assignment.as_ref().is_some_and(is_new) {
+        if inputs.assignment.as_ref().is_some_and(is_new) {
             self.edited_at = Some(Instant::now());
-            self.stragglers.follow(None, &wish);
-            return Some(wish);
+            self.grace
+                .follow(&Inputs::default(), &inputs, Instant::now());
+            return Some(inputs);
         }
         let mut edits = self.inbox.clone();
         tokio::select! {
             _ = timeout(FIRST_SURVEY, self.surveys.wait_for(Option::is_some)) => {}
             _ = edits.changed() => {}
         }
-        self.absorb_survey(&wish);
-        Some(wish)
+        self.absorb_survey(&inputs);
+        Some(inputs)
     }
 
-    fn absorb_survey(&mut self, wish: &Wish) {
+    fn absorb_survey(&mut self, inputs: &Inputs) {
         self.survey = self.surveys.borrow_and_update().clone();
         if let Some(survey) = &self.survey {
             self.executor.view.absorb(
@@ -173,7 +175,7 @@ impl<'a> Worker<'a> {
                 Subject {
                     identity: &self.reconciler.identity,
                     key: &self.key,
-                    wish,
+                    inputs,
                 },
             );
         }
@@ -187,15 +189,14 @@ impl<'a> Worker<'a> {
             cloud.background()
         }
     }
-
-    fn forget_setbacks(&mut self) {
-        self.executor.refusals.setbacks = Setbacks::default();
-        self.twins_applied = false;
-    }
 }
 
 impl Drop for Worker<'_> {
     fn drop(&mut self) {
+        self.reconciler
+            .history
+            .send_if_modified(|it| it.served.remove(&self.key).is_some());
+        self.reconciler.reservations.borrow_mut().remove(&self.key);
         self.reconciler.firewall.forget(&self.key);
         self.reconciler.gauges.forget(&self.key);
     }

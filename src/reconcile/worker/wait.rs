@@ -1,50 +1,41 @@
 //! The time between two plans.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use futures::future::OptionFuture;
 use jiff::{SignedDuration, Timestamp};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Sleep, sleep_until};
 
 use super::{Next, Worker};
 use crate::balancer::Head;
 use crate::metrics::Outcome;
-use crate::reconcile::{Error, Wish, story};
+use crate::reconcile::poller::Settled;
+use crate::reconcile::{Error, Inputs, Warning, events};
 
 /// A load balancer that has been pending for this long is reported, and then as often again.
 const STUCK_AFTER: Duration = Duration::from_secs(300);
-const SETBACK_PAUSE: Duration = Duration::from_secs(15);
 
 impl Worker<'_> {
-    pub(super) async fn wait(&mut self, wish: &Wish, next: Next) -> Result<(), Error> {
+    pub(super) async fn wait(&mut self, inputs: &Inputs, next: Next) {
         let mut edits = self.inbox.clone();
         match next {
             Next::Nothing | Next::Never => tokio::task::yield_now().await,
-            Next::Time(pause) => {
-                if timeout(pause, edits.changed()).await.is_err() {
-                    self.executor.refusals.certificates.clear();
-                }
-                self.executor.view.age();
-                // A failure that lasts must not hide drift.
-                if self.surveys.has_changed().unwrap_or_default() {
-                    self.absorb_survey(wish);
-                }
-            }
-            Next::Resync => {
-                let set_back = !self.executor.refusals.setbacks.is_empty();
-                if set_back {
-                    self.forget_setbacks();
-                }
+            Next::Cluster(until) => tokio::select! {
+                _ = edits.changed() => {}
+                () = sleep_until(until.into()) => self.executor.view.age(),
+            },
+            Next::Resync(retry) => {
                 let surveyed = tokio::select! {
                     _ = edits.changed() => false,
-                    () = sleep(SETBACK_PAUSE), if set_back => false,
+                    Some(()) = timer(retry) => false,
                     Ok(()) = self.surveys.changed() => true,
                 };
                 self.executor.view.age();
                 if surveyed {
-                    self.absorb_survey(wish);
+                    self.absorb_survey(inputs);
                 }
             }
-            Next::Octavia(head, haste) => {
+            Next::Octavia(head, haste, retry) => {
                 let age = pending_for(&head);
                 let report_at = self.stuck_told.map_or_else(
                     || Instant::now() + STUCK_AFTER.saturating_sub(age),
@@ -52,22 +43,34 @@ impl Worker<'_> {
                 );
                 tokio::select! {
                     _ = edits.changed() => {}
-                    () = sleep_until(report_at) => self.report_stuck(wish, &head),
-                    Some(settled) = self.executor.settled(&head.id, head.status, haste) => {
-                        self.stuck_told = None;
-                        self.executor.view.age_addresses();
-                        let confirmed = self.executor.confirm(&self.cloud(), settled).await?;
-                        if confirmed && self.put_off.is_none() && self.executor.refusals.certificates.is_empty() {
-                            self.failures.reset();
-                        }
-                    }
+                    Some(()) = timer(retry) => {}
+                    () = sleep_until(report_at.into()) => self.report_stuck(inputs, &head),
+                    Some(settled) = self.executor.settled(&head.id, head.status, haste) => self.confirm(inputs, settled).await,
                 }
             }
         }
-        Ok(())
     }
 
-    fn report_stuck(&mut self, wish: &Wish, head: &Head) {
+    async fn confirm(&mut self, inputs: &Inputs, settled: Settled) {
+        self.stuck_told = None;
+        self.executor.view.age_addresses();
+        let planned = self.executor.in_flight().cloned();
+        // A create whose answer was lost may hide behind this write.
+        let reread = self.failures.has_lost_create(Instant::now());
+        match (
+            self.executor.confirm(&self.cloud(), settled, reread).await,
+            planned,
+        ) {
+            (Ok(true), Some(planned)) => self.succeeded(&planned),
+            (Ok(_), _) => {}
+            (Err(error @ Error::Confirm { .. }), planned) => {
+                self.failed(inputs, planned.as_ref(), &error)
+            }
+            (Err(error), _) => self.failed(inputs, None, &error),
+        }
+    }
+
+    fn report_stuck(&mut self, inputs: &Inputs, head: &Head) {
         self.stuck_told = Some(Instant::now());
         self.reconciler.metrics.reconciled(Outcome::Waiting);
         let age = SignedDuration::from_mins(
@@ -78,11 +81,16 @@ impl Worker<'_> {
             "load balancer {id} has been {status} for {age:#} and takes no changes until that ends; \
              if it does not, only the cloud's operator can reset it"
         );
-        story::alarm(wish, "Waiting", &message);
+        events::warning(inputs, &Warning::new(None, "Waiting", message));
     }
 }
 
 fn pending_for(head: &Head) -> Duration {
     let since = head.updated_at.unwrap_or(head.created_at);
     Duration::try_from(Timestamp::now().duration_since(since)).unwrap_or_default()
+}
+
+/// Gives `None` at once if there is no time to wait for.
+fn timer(until: Option<Instant>) -> OptionFuture<Sleep> {
+    until.map(|at| sleep_until(at.into())).into()
 }

@@ -1,0 +1,363 @@
+//! The part of the cluster that one load balancer depends on. If it is unchanged, nothing is to do.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use jiff::Timestamp;
+
+use crate::assign::{self, Assignment, Claim, History, Served};
+use crate::balancer::{Id, Identity, Key, Observed, Owner, Pool};
+use crate::model::{Ingress, Interest, Name, Node, Resources, Service, Snapshot, Twin};
+use crate::translate::{self, GuardReach, InUse, Participant, Settings, Usage};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Inputs {
+    /// `None` if no Ingress has to do with the load balancer.
+    pub assignment: Option<Assignment>,
+    /// Ingresses on other load balancers whose guards may bear on this one.
+    pub guarded: Vec<Participant>,
+    pub resources: Resources,
+    pub interest: Interest,
+    /// The load balancer's entry in the [`History`] that these inputs were made with.
+    pub served: Option<Arc<Served>>,
+    /// The load balancers that all their Ingresses have left, some of them for this one, each with
+    /// its VIP port.
+    pub abandoned: BTreeMap<Key, Option<Id>>,
+    /// The floating IPs that IngressClasses name for other groups.
+    pub reserved: BTreeSet<IpAddr>,
+}
+
+impl Inputs {
+    /// The inputs of each load balancer that has an Ingress, and of the `others`.
+    pub fn of_all(
+        identity: &Identity,
+        settings: &Settings,
+        snapshot: &Snapshot,
+        history: &History,
+        others: impl IntoIterator<Item = Key>,
+        now: Timestamp,
+    ) -> BTreeMap<Key, Self> {
+        let assignments = assign::assign(identity, snapshot, history, now);
+        let index = Index::new(identity, snapshot, &assignments);
+        let unassigned = others
+            .into_iter()
+            .filter(|key| !assignments.contains_key(key));
+        let unassigned: Vec<_> = unassigned.map(|key| (key, None)).collect();
+        let assigned = assignments.into_iter().map(|(key, it)| (key, Some(it)));
+        let all = assigned.chain(unassigned).map(|(key, assignment)| {
+            let inputs = index.inputs(&key, assignment, settings, history);
+            (key, inputs)
+        });
+        all.collect()
+    }
+
+    /// Whether every Secret and every Service's endpoints have been looked up.
+    pub fn is_complete(&self) -> bool {
+        self.resources.secrets.len() == self.interest.secrets.len()
+            && self.resources.endpoints.len() == self.interest.endpoints.len()
+    }
+
+    pub fn claims(&self) -> impl Iterator<Item = &Claim> + Clone {
+        self.assignment.iter().flat_map(Assignment::claims)
+    }
+
+    pub fn owner(&self) -> Option<&Owner> {
+        self.assignment.as_ref().map(|it| &it.owner)
+    }
+
+    /// Whether the load balancer is that of a group that spans namespaces.
+    pub fn spans_namespaces(&self) -> bool {
+        self.owner().is_some_and(|it| it.namespace().is_none())
+    }
+
+    /// The Ingresses that have routes on the load balancer.
+    pub fn in_use(&self) -> &InUse {
+        const NONE: &InUse = &InUse::new();
+        self.served.as_ref().map_or(NONE, |served| &served.in_use)
+    }
+
+    /// What the load balancer serves. Nothing may be decided until [`Self::served`] says the same:
+    /// only then do the inputs have every Ingress and Service that it leads to.
+    pub fn served_in(&self, key: &Key, observed: &Observed) -> Served {
+        let Some(head) = observed.head() else {
+            return Served::default();
+        };
+        let owner = self
+            .owner()
+            .cloned()
+            .or_else(|| Owner::in_name(&head.name, key));
+        let participants = self
+            .assignment
+            .as_ref()
+            .map(Assignment::participants)
+            .unwrap_or_default();
+        let in_use = owner
+            .as_ref()
+            .map(|owner| self.usage(owner, &participants, observed).in_use());
+        Served {
+            owner,
+            vip_port: head.vip_port.clone(),
+            addresses: observed
+                .attached()
+                .map(|ip| ip.address)
+                .into_iter()
+                .chain(head.vip)
+                .collect(),
+            in_use: in_use.unwrap_or_default(),
+        }
+    }
+
+    pub(super) fn usage<'a>(
+        &'a self,
+        owner: &'a Owner,
+        participants: &'a [Participant],
+        observed: &'a Observed,
+    ) -> Usage<'a> {
+        Usage {
+            owner,
+            participants,
+            resources: &self.resources,
+            observed,
+            known: self.in_use(),
+        }
+    }
+
+    /// The Ingresses that are new since `old`, or ask for something else.
+    pub fn edited_since(&self, old: &Self) -> Vec<Name> {
+        let before: HashMap<_, _> = old
+            .claims()
+            .map(|it| (&it.ingress().name, &it.participant))
+            .collect();
+        let is_edited = |now: &&Participant| {
+            before
+                .get(&now.ingress.name)
+                .is_none_or(|then| !asks_the_same(then, now))
+        };
+        let edited = self.claims().map(|it| &it.participant).filter(is_edited);
+        edited.map(|it| it.ingress.name.clone()).collect()
+    }
+
+    /// Whether anything besides its Ingresses and our own bookkeeping has changed since `old`.
+    pub fn has_new_surroundings(&self, old: &Self) -> bool {
+        let mut guards = self.guarded.iter().zip(&old.guarded);
+        self.resources != old.resources
+            || self.guarded.len() != old.guarded.len()
+            || !guards.all(|(now, then)| asks_the_same(then, now))
+    }
+
+    /// The Ingresses that the managed Service `twin` is for.
+    pub fn users_of<'a>(&'a self, twin: &Twin) -> impl Iterator<Item = &'a Arc<Ingress>> + use<'a> {
+        let original = Name::new(&twin.name.namespace, &twin.original.0);
+        let ingresses = self.claims().map(Claim::ingress);
+        ingresses.filter(move |ingress| ingress.services().contains(&original))
+    }
+
+    /// The Services that we keep for this load balancer and that are neither `needed` nor in one
+    /// of these `pools`. A node port that is freed may go to anyone's Service.
+    pub fn unused_twins<'a>(
+        &'a self,
+        key: &'a Key,
+        needed: &'a [Twin],
+        pools: &'a [Pool],
+    ) -> impl Iterator<Item = (&'a Name, &'a Arc<Service>)> {
+        let in_use = |port| {
+            let mut members = pools.iter().flat_map(|pool| &pool.members);
+            members.any(|member| member.address.port() == port)
+        };
+        self.resources
+            .services
+            .iter()
+            .filter(move |(name, service)| {
+                service.twin_for.as_deref() == Some(key.as_str())
+                    && needed.iter().all(|twin| twin.name != **name)
+                    && !service
+                        .ports
+                        .iter()
+                        .filter_map(|port| port.node_port)
+                        .any(in_use)
+            })
+    }
+}
+
+/// All that these inputs need looked up.
+pub fn interest<'a>(all_inputs: impl IntoIterator<Item = &'a Inputs>) -> Interest {
+    let mut all = Interest::default();
+    for Inputs { interest, .. } in all_inputs {
+        all.secrets.extend(interest.secrets.iter().cloned());
+        all.endpoints.extend(interest.endpoints.iter().cloned());
+    }
+    all
+}
+
+/// What the inputs of all load balancers are picked from.
+struct Index<'a> {
+    resources: &'a Resources,
+    candidates: Arc<Vec<Node>>,
+    /// The managed Services, by the key of their load balancer.
+    twins: HashMap<&'a str, Vec<&'a Name>>,
+    /// The Ingresses that have a guard, by namespace.
+    guarded: HashMap<String, Vec<(Participant, GuardReach)>>,
+    /// The load balancers on which no Ingress stays.
+    deserted: BTreeSet<Owner>,
+    class_addresses: Vec<(Owner, IpAddr)>,
+}
+
+impl<'a> Index<'a> {
+    fn new(
+        identity: &Identity,
+        snapshot: &'a Snapshot,
+        assignments: &BTreeMap<Key, Assignment>,
+    ) -> Self {
+        let resources = &snapshot.resources;
+        let twins = resources
+            .services
+            .iter()
+            .filter_map(|(name, it)| Some((it.twin_for.as_deref()?, name)));
+        let routed = assignments.values().flat_map(Assignment::routed);
+        let guarded = routed.filter_map(|claim| {
+            let reach = translate::guard_reach(claim.ingress())?;
+            Some((
+                Participant {
+                    leaving: false,
+                    ..claim.participant.clone()
+                },
+                reach,
+            ))
+        });
+        let guarded = guarded.unique_by(|(it, _)| it.ingress.name.clone());
+        let deserted = assignments
+            .values()
+            .filter(|it| it.staying().next().is_none() && it.frozen.is_empty());
+        let classes = snapshot
+            .classes
+            .values()
+            .filter(|it| it.controller == identity.controller);
+        Self {
+            resources,
+            candidates: translate::candidates(&resources.nodes),
+            twins: twins.into_group_map(),
+            guarded: guarded.into_group_map_by(|(it, _)| it.ingress.name.namespace.clone()),
+            deserted: deserted.map(|it| it.owner.clone()).collect(),
+            class_addresses: classes
+                .filter_map(|it| translate::class_address(it))
+                .collect(),
+        }
+    }
+
+    fn inputs(
+        &self,
+        key: &Key,
+        assignment: Option<Assignment>,
+        settings: &Settings,
+        history: &History,
+    ) -> Inputs {
+        let (all, mut services) = (self.resources, BTreeSet::new());
+        let mut inputs = Inputs {
+            served: history.served.get(key).cloned(),
+            ..Inputs::default()
+        };
+        if let Some(assignment) = &assignment {
+            let (owner, participants) = (&assignment.owner, &assignment.participants());
+            (services, inputs.interest) = translate::references(
+                owner,
+                participants,
+                inputs.in_use(),
+                settings,
+                &all.services,
+            );
+            inputs.guarded = self.guarded(participants, &services);
+            inputs.abandoned = self.abandoned(assignment, history);
+            inputs.reserved = self.reserved(owner);
+            // Pods may run on any node.
+            inputs.resources.nodes = Arc::clone(match inputs.interest.endpoints.is_empty() {
+                true => &self.candidates,
+                false => &all.nodes,
+            });
+        }
+        services.extend(
+            self.twins
+                .get(key.as_str())
+                .into_iter()
+                .flatten()
+                .map(|it| (*it).clone()),
+        );
+        inputs.resources.services = pick(&all.services, &services);
+        inputs.resources.secrets = pick(&all.secrets, &inputs.interest.secrets);
+        inputs.resources.endpoints = pick(&all.endpoints, &inputs.interest.endpoints);
+        Inputs {
+            assignment,
+            ..inputs
+        }
+    }
+
+    /// The other Ingresses whose guards may hold for one of `services`.
+    fn guarded(&self, participants: &[Participant], services: &BTreeSet<Name>) -> Vec<Participant> {
+        let names: HashSet<_> = participants.iter().map(|it| &it.ingress.name).collect();
+        let namespaces = participants
+            .iter()
+            .map(|it| &it.ingress.name.namespace)
+            .unique();
+        let neighbours = namespaces.filter_map(|it| self.guarded.get(it)).flatten();
+        let bearing = neighbours.filter(|(Participant { ingress, .. }, reach)| {
+            !names.contains(&ingress.name)
+                && (matches!(reach, GuardReach::Namespace)
+                    || ingress.services().any(|it| services.contains(&it)))
+        });
+        bearing
+            .map(|(participant, _)| participant.clone())
+            .collect()
+    }
+
+    fn abandoned(&self, assignment: &Assignment, history: &History) -> BTreeMap<Key, Option<Id>> {
+        let mut abandoned = BTreeMap::new();
+        for claim in assignment.staying() {
+            for placement in claim
+                .record
+                .placements
+                .iter()
+                .filter(|it| self.deserted.contains(&it.owner))
+            {
+                let key = placement.owner.key();
+                // A tenant can write any placement, so the cloud has to bear it out.
+                let served = history
+                    .served
+                    .get(&key)
+                    .filter(|it| it.in_use.contains_key(&claim.ingress().name));
+                if let Some(served) = served {
+                    abandoned.insert(key, served.vip_port.clone());
+                }
+            }
+        }
+        abandoned
+    }
+
+    fn reserved(&self, owner: &Owner) -> BTreeSet<IpAddr> {
+        let is_own = |address: &IpAddr| self.class_addresses.contains(&(owner.clone(), *address));
+        let addresses = self.class_addresses.iter().map(|(_, address)| *address);
+        addresses.filter(|it| !is_own(it)).collect()
+    }
+}
+
+fn pick<T: Clone>(all: &BTreeMap<Name, T>, names: &BTreeSet<Name>) -> BTreeMap<Name, T> {
+    names
+        .iter()
+        .filter_map(|name| Some((name.clone(), all.get(name)?.clone())))
+        .collect()
+}
+
+fn asks_the_same(a: &Participant, b: &Participant) -> bool {
+    fn manifest(it: &Ingress) -> impl PartialEq {
+        (
+            &it.uid,
+            it.deleting,
+            &it.annotations,
+            &it.rules,
+            &it.default_backend,
+            &it.tls,
+        )
+    }
+    a.class == b.class
+        && (Arc::ptr_eq(&a.ingress, &b.ingress) || manifest(&a.ingress) == manifest(&b.ingress))
+}

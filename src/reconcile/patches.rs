@@ -1,0 +1,177 @@
+//! Turns a decision into writes to Kubernetes: records, finalizers, statuses and managed Services.
+//! Pure.
+//!
+//! An Ingress takes one write for each version of it. So an address is published in up to three
+//! rounds: the record, the status, and the record again with the time to leave the old place.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use super::{Decision, Facts, Inputs, Mode, State};
+use crate::assign::{Assignment, Claim, Record};
+use crate::balancer::Id;
+use crate::model::{Ingress, Name, Service, Twin};
+use crate::plan::{Readiness, Stage};
+use crate::schedule::{Delays, Subject};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Patch {
+    /// Sets the state annotation and the finalizer, or removes both.
+    Record(Arc<Ingress>, Option<String>),
+    /// Publishes or withdraws the address.
+    Status(Arc<Ingress>, Option<IpAddr>),
+    ApplyService(Twin),
+    DeleteService(Name, Arc<Service>),
+}
+
+impl Patch {
+    pub fn subject(&self) -> Subject {
+        match self {
+            Self::Record(ingress, _) | Self::Status(ingress, _) => {
+                Subject::Ingress(ingress.name.clone())
+            }
+            Self::ApplyService(Twin { name, .. }) | Self::DeleteService(name, _) => {
+                Subject::Service(name.clone())
+            }
+        }
+    }
+
+    /// `None` if the Ingress has this record already.
+    fn record(ingress: &Arc<Ingress>, record: &Record) -> Option<Self> {
+        let state = record.encode();
+        let held = state.is_some() && (ingress.is_held() || !ingress.deleting);
+        (ingress.state != state || ingress.is_held() != held)
+            .then(|| Self::Record(Arc::clone(ingress), state))
+    }
+}
+
+/// Puts the finalizer and the record on each Ingress, or back on it. Needs no word from the cloud.
+pub fn claims(inputs: &Inputs) -> Vec<Patch> {
+    let claims = inputs.claims().filter(|claim| !claim.ingress().deleting);
+    claims
+        .filter_map(|it| Patch::record(it.ingress(), &it.record))
+        .collect()
+}
+
+pub fn patches(facts: &Facts, state: &State, decision: &Decision, delays: &Delays) -> Vec<Patch> {
+    let State {
+        key,
+        inputs,
+        observed,
+        ..
+    } = *state;
+    let Decision {
+        mode,
+        plan,
+        translation,
+        ..
+    } = decision;
+    let is_pending = observed.head().is_some_and(|it| it.status.is_pending());
+    let is_removed = *mode == Mode::Remove && plan.steps.is_empty() && plan.hold.is_none();
+    let is_served = *mode == Mode::Serve && plan.hold.is_none();
+
+    let mut patches = Vec::new();
+    if *mode == Mode::Serve {
+        patches.extend(
+            translation
+                .stale_twins
+                .iter()
+                .cloned()
+                .map(Patch::ApplyService),
+        );
+    }
+    if is_removed || (is_served && observed.head().is_some() && !is_pending) {
+        let unused = inputs.unused_twins(key, &translation.twins, observed.pools());
+        patches.extend(unused.map(|(name, it)| Patch::DeleteService(name.clone(), Arc::clone(it))));
+    }
+    // A write that is not ours may be changing anything.
+    let Some(assignment) = inputs
+        .assignment
+        .as_ref()
+        .filter(|_| !is_pending || plan.in_flight.is_some() || !is_served)
+    else {
+        return patches;
+    };
+    let is_due = |claim: &&Claim| {
+        let name = &claim.ingress().name;
+        !decision.elsewhere.contains(name) && !delays.include(name)
+    };
+    if let Some(head) = observed.head().filter(|_| is_served) {
+        let answers = |claim: &&Claim| {
+            let name = &claim.ingress().name;
+            !translation.left_out.contains(name) && plan.is_programmed(name)
+        };
+        let answering = assignment.served.iter().filter(is_due).filter(answers);
+        patches.extend(
+            answering.filter_map(|it| publish(facts, assignment, it, &head.id, plan.address)),
+        );
+    }
+    let may_go = |claim: &&Claim| match mode {
+        Mode::Remove => is_removed,
+        _ => is_off(claim.ingress(), inputs, decision, is_served),
+    };
+    let departed = assignment.departed.iter().filter(is_due).filter(may_go);
+    patches.extend(departed.filter_map(|claim| release(assignment, claim)));
+    patches
+}
+
+/// Whether a departed Ingress may be let go of, on a load balancer that stays.
+fn is_off(
+    ingress: &Ingress,
+    inputs: &Inputs,
+    Decision { plan, .. }: &Decision,
+    is_served: bool,
+) -> bool {
+    let has_routes = inputs.in_use().contains_key(&ingress.name);
+    let moves = plan
+        .steps
+        .iter()
+        .any(|it| it.readiness == Readiness::Ready && it.stage != Stage::Tidy);
+    // A deletion does not wait for a load balancer that stands still, nor for another's quota.
+    let is_stuck = ingress.deleting && !moves && plan.in_flight.is_none();
+    (!has_routes || is_stuck) && (plan.is_done_with(&ingress.name) || (!is_served && !moves))
+}
+
+/// The next write for an Ingress whose routes answer on `load_balancer`.
+fn publish(
+    facts: &Facts,
+    assignment: &Assignment,
+    claim: &Claim,
+    load_balancer: &Id,
+    address: Option<IpAddr>,
+) -> Option<Patch> {
+    let (ingress, record) = (claim.ingress(), &claim.record);
+    let address = address.filter(|_| !claim.participant.leaving);
+    let is_shown = address.is_some_and(|address| ingress.shows(address));
+    // A first address is recorded before it is shown, or it could not be withdrawn.
+    if address.is_some() && !is_shown && record.address.is_some() {
+        return Some(Patch::Status(Arc::clone(ingress), address));
+    }
+    let retire_at = facts
+        .now
+        .saturating_add(facts.retire_after)
+        .ok()
+        .filter(|_| is_shown);
+    let record = Record {
+        address: address.or(record.address),
+        ..record.clone()
+    };
+    Patch::record(
+        ingress,
+        &record.served(&assignment.owner, load_balancer, &facts.project, retire_at),
+    )
+}
+
+/// The next write for an Ingress that is off the load balancer. The last load balancer to let go
+/// of it withdraws the address, unless another controller has published its own, and the finalizer.
+fn release(assignment: &Assignment, claim: &Claim) -> Option<Patch> {
+    let (ingress, record) = (
+        claim.ingress(),
+        claim.record.clone().without(&assignment.owner),
+    );
+    let shows_ours = record.address.is_some_and(|address| ingress.shows(address));
+    match record.placements.is_empty() && !ingress.deleting && shows_ours {
+        true => Some(Patch::Status(Arc::clone(ingress), None)),
+        false => Patch::record(ingress, &record),
+    }
+}

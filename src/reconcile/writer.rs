@@ -1,0 +1,75 @@
+//! Sends a worker's patches to Kubernetes.
+
+use std::collections::BTreeSet;
+
+use super::{Error, Inputs, Patch};
+use crate::cluster::{self, Cluster};
+use crate::model::Ingress;
+
+/// Each write to an Ingress is guarded by the version that it was decided on. Whether it wins or
+/// loses, the watch brings a newer version and with it new inputs, so no version is written twice.
+pub(super) struct Writer<'a> {
+    cluster: &'a Cluster,
+    /// The uid and resourceVersion of each Ingress that is known to have moved on.
+    outdated: BTreeSet<(String, String)>,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(cluster: &'a Cluster) -> Self {
+        let outdated = BTreeSet::new();
+        Self { cluster, outdated }
+    }
+
+    /// Forgets the versions that the inputs have left behind.
+    pub fn follow(&mut self, inputs: &Inputs) {
+        let current: BTreeSet<_> = inputs.claims().map(|it| version(it.ingress())).collect();
+        self.outdated.retain(|outdated| current.contains(outdated));
+    }
+
+    pub async fn write(&mut self, patch: &Patch) -> Result<(), Error> {
+        let cluster = self.cluster;
+        let (what, written) = match patch {
+            Patch::Record(ingress, state) => {
+                let write = cluster.record(ingress, state.as_deref());
+                (
+                    "update the Ingress's finalizer",
+                    self.once(ingress, write).await,
+                )
+            }
+            Patch::Status(ingress, address) => {
+                let write = cluster.publish(ingress, *address);
+                (
+                    "update the Ingress's status",
+                    self.once(ingress, write).await,
+                )
+            }
+            Patch::ApplyService(twin) => {
+                ("keep a NodePort Service", cluster.apply_twin(twin).await)
+            }
+            Patch::DeleteService(name, service) => (
+                "delete a NodePort Service",
+                cluster.delete_twin(name, service).await,
+            ),
+        };
+        written.map_err(Error::cluster(what))
+    }
+
+    async fn once<T>(
+        &mut self,
+        ingress: &Ingress,
+        write: impl Future<Output = Result<T, cluster::Error>>,
+    ) -> Result<(), cluster::Error> {
+        if self.outdated.contains(&version(ingress)) {
+            return Ok(());
+        }
+        match write.await {
+            Err(error) if !error.is_conflict() => return Err(error),
+            _ => self.outdated.insert(version(ingress)),
+        };
+        Ok(())
+    }
+}
+
+fn version(ingress: &Ingress) -> (String, String) {
+    (ingress.uid.clone(), ingress.resource_version.clone())
+}

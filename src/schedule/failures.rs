@@ -1,0 +1,488 @@
+//! All that has failed for one load balancer, and when each may be tried again.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use itertools::Itertools;
+
+use crate::balancer::{Id, ListenerConfig, Observed, Pool, Port, Step, mark};
+use crate::model::Name;
+use crate::plan::{Plan, Planned, RefusedStep, StepKey};
+
+/// After this many failures in a row, the plan goes around what fails.
+const ATTEMPTS: u32 = 2;
+const LASTING_PAUSE: Duration = Duration::from_secs(5);
+/// How long a create whose answer was lost gets to show up before it is sent again.
+const LOST_CREATE_PAUSE: Duration = Duration::from_secs(20);
+/// How often it is looked for meanwhile.
+const LOOK_AGAIN: Duration = Duration::from_secs(2);
+/// A failure that has not come again this long after its retry was due is forgotten.
+const MEMORY: Duration = Duration::from_secs(1800);
+/// How many certificates are set aside on no more evidence than a listener in ERROR.
+const MAX_SUSPECTS: usize = 3;
+
+/// What has failed.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Subject {
+    /// Reading the cloud, or writes that one after another fail for no cause of their own.
+    Cloud,
+    /// A step, with its source.
+    Step(StepKey, Option<Name>),
+    /// A load balancer that ended in ERROR and is to be built again.
+    Rebuild,
+    /// A certificate, by its fingerprint.
+    Certificate(String),
+    SecurityGroup,
+    /// A write to this Ingress.
+    Ingress(Name),
+    /// A write to this managed NodePort Service.
+    Service(Name),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// Someone else changed the object first. Reading again usually settles it.
+    Raced,
+    /// The service is down or busy, and the call had no effect.
+    Unavailable,
+    /// The write may have taken effect, or may yet.
+    OutcomeUnknown {
+        server_error: bool,
+    },
+    Quota,
+    /// The request is not one that this cloud takes.
+    Invalid,
+    /// The user may not do it, or the cloud lacks the service.
+    Forbidden,
+    /// Octavia could not fetch these secrets from Barbican.
+    Unreadable(Vec<Id>),
+    /// Octavia accepted the write, and failed to carry it out.
+    NotCarriedOut,
+}
+
+impl Cause {
+    /// Whether trying again soon would meet the same answer.
+    pub fn is_lasting(&self) -> bool {
+        matches!(self, Self::Quota | Self::Invalid | Self::Forbidden)
+    }
+}
+
+/// One failed attempt.
+#[derive(Clone, Debug)]
+pub struct Fault {
+    pub cause: Cause,
+    /// For people only.
+    pub message: String,
+    /// The shortest pause that the service asked for, or that it took to not answer.
+    pub pause: Duration,
+}
+
+#[derive(Debug)]
+struct Failure {
+    fault: Fault,
+    /// Failed attempts in a row.
+    count: u32,
+    retry_at: Instant,
+    /// True if an early retry could create an object twice.
+    may_double: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Failures {
+    by_subject: HashMap<Subject, Failure>,
+    /// True if the next load balancer is to be built step by step.
+    populated_create: bool,
+    /// For the jitter, which keeps load balancers from all retrying at once.
+    seed: u64,
+}
+
+impl Failures {
+    pub fn with_seed(seed: u64) -> Self {
+        Self {
+            seed,
+            ..Self::default()
+        }
+    }
+
+    /// Notes a failed attempt, and returns how many there have been in a row.
+    pub fn add(&mut self, subject: Subject, fault: &Fault, now: Instant) -> u32 {
+        self.by_subject
+            .retain(|_, failure| now < failure.retry_at + MEMORY);
+        let count = self.count(&subject).saturating_add(1);
+        let lasting = fault.cause.is_lasting().then_some(LASTING_PAUSE);
+        let pause = self.backoff(&subject, fault, count).max(fault.pause);
+        let failure = Failure {
+            fault: fault.clone(),
+            count,
+            retry_at: now + pause.max(lasting.unwrap_or_default()),
+            may_double: false,
+        };
+        self.by_subject.insert(subject, failure);
+        count
+    }
+
+    pub fn clear(&mut self, subject: &Subject) {
+        self.by_subject.remove(subject);
+    }
+
+    /// Notes a step that failed. Returns whether that is worth a warning: it is not if the next
+    /// plan simply goes another way.
+    pub fn step_failed(
+        &mut self,
+        planned: &Planned,
+        fault: &Fault,
+        observed: &Observed,
+        now: Instant,
+    ) -> bool {
+        let subject = Subject::of(planned);
+        let is_exhausted = self.count(&subject) >= ATTEMPTS;
+        if self.refuse_populated_create(&planned.step, &fault.cause, is_exhausted) {
+            return false;
+        }
+        let blamed = self.blamed_certificates(&planned.step, &fault.cause, observed, is_exhausted);
+        for fingerprint in &blamed {
+            self.add(Subject::Certificate((*fingerprint).to_owned()), fault, now);
+        }
+        let is_lost =
+            matches!(fault.cause, Cause::OutcomeUnknown { .. }) && planned.step.would_double();
+        if !blamed.is_empty() && !is_lost {
+            self.clear(&subject);
+            return fault.cause == Cause::NotCarriedOut;
+        }
+        let count = self.add(subject.clone(), fault, now);
+        if let Some(failure) = self.by_subject.get_mut(&subject).filter(|_| is_lost) {
+            failure.retry_at = failure.retry_at.max(now + LOST_CREATE_PAUSE);
+            failure.may_double = true;
+        }
+        // One step that keeps failing says nothing more about the cloud, and must not slow the rest.
+        if count == 1 && !fault.cause.is_lasting() {
+            let pause = Duration::ZERO;
+            self.add(
+                Subject::Cloud,
+                &Fault {
+                    pause,
+                    ..fault.clone()
+                },
+                now,
+            );
+        }
+        is_exhausted || fault.cause != Cause::Raced
+    }
+
+    /// Notes a step that the cloud has carried out.
+    pub fn step_succeeded(&mut self, planned: &Planned, observed: &Observed, now: Instant) {
+        self.clear(&Subject::of(planned));
+        self.clear(&Subject::Cloud);
+        match &planned.step {
+            Step::StoreSecret { certificate, .. } => {
+                let subject = Subject::Certificate(certificate.fingerprint.clone());
+                let is_barbicans = |it: &Failure| {
+                    !matches!(it.fault.cause, Cause::NotCarriedOut | Cause::Unreadable(_))
+                };
+                if self.by_subject.get(&subject).is_some_and(is_barbicans) {
+                    self.clear(&subject);
+                }
+            }
+            Step::UpdateListener { to, .. } => self.clear_loaded(to, observed),
+            Step::CreateLoadBalancer { tree, .. } => {
+                for listener in &tree.listeners {
+                    self.clear_loaded(&listener.config, observed);
+                }
+            }
+            // A delete may have made room.
+            Step::DeleteListener { .. }
+            | Step::DeletePool { .. }
+            | Step::DeletePolicy { .. }
+            | Step::DeleteMember { .. }
+            | Step::DeleteMonitor { .. } => {
+                self.retry_now(now, |subject, cause| {
+                    matches!(subject, Subject::Step(..)) && *cause == Cause::Quota
+                });
+            }
+            _ => {}
+        }
+    }
+
+    /// Notes that a load balancer in ERROR is being deleted. The next one waits, longer each time.
+    pub fn rebuilding(&mut self, now: Instant) {
+        let fault = Fault {
+            cause: Cause::NotCarriedOut,
+            message: String::new(),
+            pause: Duration::ZERO,
+        };
+        self.add(Subject::Rebuild, &fault, now);
+    }
+
+    /// Notes that the load balancer answers, so that its next failure is a new one.
+    pub fn serving(&mut self) {
+        self.clear(&Subject::Rebuild);
+        self.populated_create = false;
+    }
+
+    /// Makes the retries due that an edit of these Ingresses may have put right. Any change ends
+    /// the pause of the whole load balancer, since it may be urgent.
+    pub fn edited(&mut self, ingresses: &[Name], now: Instant) {
+        self.retry_now(now, |subject, _| match subject {
+            Subject::Cloud => true,
+            Subject::Step(_, Some(source)) | Subject::Ingress(source) => ingresses.contains(source),
+            Subject::Step(_, None) => !ingresses.is_empty(),
+            _ => false,
+        });
+    }
+
+    /// When `subject` may be tried again, unless it may be now.
+    pub fn retry_at(&self, subject: &Subject, now: Instant) -> Option<Instant> {
+        Some(self.by_subject.get(subject)?.retry_at).filter(|at| *at > now)
+    }
+
+    pub fn has(&self, subject: &Subject) -> bool {
+        self.by_subject.contains_key(subject)
+    }
+
+    /// Whether `subject` has failed too often for anything else to wait for it.
+    pub fn is_exhausted(&self, subject: &Subject) -> bool {
+        self.by_subject
+            .get(subject)
+            .is_some_and(Failure::is_exhausted)
+    }
+
+    /// Whether some create may still take effect without our knowing.
+    pub fn has_lost_create(&self, now: Instant) -> bool {
+        self.pending(now).any(|(_, failure)| failure.may_double)
+    }
+
+    pub fn refuses_populated_create(&self) -> bool {
+        self.populated_create
+    }
+
+    /// The steps that the plan has to go around.
+    pub fn refused_steps(&self, now: Instant) -> Vec<RefusedStep> {
+        let exhausted = self
+            .pending(now)
+            .filter(|(_, failure)| failure.is_exhausted());
+        let refused = exhausted.filter_map(|(subject, failure)| match subject {
+            Subject::Step(key, source) => Some(RefusedStep {
+                key: key.clone(),
+                source: source.clone(),
+                for_quota: failure.fault.cause == Cause::Quota,
+            }),
+            _ => None,
+        });
+        refused.collect()
+    }
+
+    /// The certificates to do without, by fingerprint, each with the reason. Those that HAProxy may
+    /// have rejected are tried again one at a time, on a sound listener, which shows the culprit.
+    pub fn refused_certificates(
+        &self,
+        is_wanted: impl Fn(&str) -> bool,
+        observed: &Observed,
+        now: Instant,
+    ) -> BTreeMap<String, String> {
+        let all = self
+            .by_subject
+            .iter()
+            .filter_map(|(subject, failure)| match subject {
+                Subject::Certificate(fingerprint) => Some((fingerprint, failure)),
+                _ => None,
+            });
+        let is_suspect = |failure: &Failure| failure.fault.cause == Cause::NotCarriedOut;
+        let is_sound = observed.listener(Port::Https).is_none_or(|it| !it.faulty);
+        let due = all.clone().filter(|(fingerprint, it)| {
+            is_suspect(it) && it.retry_at <= now && is_wanted(fingerprint)
+        });
+        let on_trial = due
+            .map(|(fingerprint, it)| (it.retry_at, fingerprint))
+            .min()
+            .filter(|_| is_sound);
+        let refused = all.filter(|(fingerprint, failure)| match is_suspect(failure) {
+            true => on_trial.is_none_or(|(_, tried)| tried != *fingerprint),
+            false => failure.retry_at > now,
+        });
+        refused
+            .map(|(fingerprint, it)| (fingerprint.clone(), it.fault.message.clone()))
+            .collect()
+    }
+
+    /// Whether the step may be sent now.
+    pub(super) fn allow(&self, planned: &Planned, now: Instant) -> bool {
+        let creates = matches!(planned.step, Step::CreateLoadBalancer { .. });
+        let mut subjects = [Subject::Cloud, Subject::of(planned)]
+            .into_iter()
+            .chain(creates.then_some(Subject::Rebuild));
+        subjects.all(|subject| self.retry_at(&subject, now).is_none())
+    }
+
+    /// When to plan again for the sake of a failure.
+    pub(super) fn next_retry(&self, plan: &Plan, now: Instant) -> Option<Instant> {
+        let retries = self
+            .pending(now)
+            .filter_map(|(subject, failure)| match subject {
+                Subject::Step(key, _) if plan.steps.iter().all(|it| it.key != *key) => None,
+                _ if failure.may_double => Some(failure.retry_at.min(now + LOOK_AGAIN)),
+                _ => Some(failure.retry_at),
+            });
+        retries.min()
+    }
+
+    /// Returns whether the refusal of this step is settled by building step by step.
+    fn refuse_populated_create(&mut self, step: &Step, cause: &Cause, is_exhausted: bool) -> bool {
+        let Step::CreateLoadBalancer { tree, .. } = step else {
+            return false;
+        };
+        let is_populated = !tree.listeners.is_empty();
+        let is_shared = !tree.pools.iter().filter_map(Pool::ingress).all_equal();
+        match cause {
+            // Some clouds fail only at populated creates, so every other try goes step by step.
+            Cause::NotCarriedOut => self.populated_create ^= true,
+            // Some providers answer a populated create with a plain 500.
+            Cause::OutcomeUnknown { server_error } if is_populated && is_exhausted => {
+                self.populated_create = *server_error
+            }
+            // Only single steps show which Ingress asks for too much.
+            Cause::Invalid | Cause::Quota
+                if is_shared || (is_populated && *cause == Cause::Invalid) =>
+            {
+                self.populated_create = true;
+                return true;
+            }
+            _ => {}
+        }
+        false
+    }
+
+    /// The fingerprints of the certificates that may have made the step fail.
+    fn blamed_certificates<'a>(
+        &self,
+        step: &'a Step,
+        cause: &Cause,
+        observed: &'a Observed,
+        is_exhausted: bool,
+    ) -> Vec<&'a str> {
+        let served = observed
+            .listener(Port::Https)
+            .map_or(&[][..], |it| &it.config.certificates);
+        match (step, cause) {
+            (Step::StoreSecret { certificate, .. }, _) => {
+                let fingerprint = &certificate.fingerprint;
+                let has_failed = self.count(&Subject::Certificate(fingerprint.clone())) > 0;
+                (is_exhausted || has_failed || cause.is_lasting())
+                    .then_some(fingerprint.as_str())
+                    .into_iter()
+                    .collect()
+            }
+            (_, Cause::Unreadable(ids)) if is_exhausted => {
+                fingerprints(observed, ids.iter().filter(|id| !served.contains(id)))
+            }
+            (Step::CreateListener { config, .. }, Cause::NotCarriedOut) => {
+                fingerprints(observed, &config.certificates)
+            }
+            (Step::UpdateListener { from, to, .. }, Cause::NotCarriedOut) => {
+                self.suspects(from, to, observed, is_exhausted)
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// The certificates that HAProxy may have rejected when a listener went from `from` to `to`.
+    fn suspects<'a>(
+        &self,
+        from: &ListenerConfig,
+        to: &ListenerConfig,
+        observed: &'a Observed,
+        is_exhausted: bool,
+    ) -> Vec<&'a str> {
+        // HAProxy loads no certificate of a listener that is switched off.
+        let is_new = |id: &&Id| !(from.enabled && from.certificates.contains(id));
+        let new = fingerprints(observed, to.certificates.iter().filter(is_new));
+        let suspected = self
+            .by_subject
+            .keys()
+            .filter(|it| matches!(it, Subject::Certificate(_)));
+        if !new.is_empty()
+            || !is_exhausted
+            || observed.secrets.len() < 2
+            || suspected.count() >= MAX_SUSPECTS
+        {
+            return new;
+        }
+        // After a restart nothing shows which was added last, except Barbican's order.
+        fingerprints(observed, &to.certificates)
+            .pop()
+            .into_iter()
+            .collect()
+    }
+
+    /// Clears the certificates that HAProxy has loaded for this listener.
+    fn clear_loaded(&mut self, listener: &ListenerConfig, observed: &Observed) {
+        let loaded = listener.certificates.iter().filter(|_| listener.enabled);
+        for fingerprint in fingerprints(observed, loaded) {
+            self.clear(&Subject::Certificate(fingerprint.to_owned()));
+        }
+    }
+
+    fn count(&self, subject: &Subject) -> u32 {
+        self.by_subject.get(subject).map_or(0, |it| it.count)
+    }
+
+    /// The failures whose retry is not due yet.
+    fn pending(&self, now: Instant) -> impl Iterator<Item = (&Subject, &Failure)> {
+        self.by_subject
+            .iter()
+            .filter(move |(_, failure)| failure.retry_at > now)
+    }
+
+    fn retry_now(&mut self, now: Instant, applies: impl Fn(&Subject, &Cause) -> bool) {
+        for (subject, failure) in &mut self.by_subject {
+            if !failure.may_double && applies(subject, &failure.fault.cause) {
+                failure.retry_at = failure.retry_at.min(now);
+            }
+        }
+    }
+
+    /// The pause after the `count`th failure in a row. Jitter adds up to as much again.
+    fn backoff(&self, subject: &Subject, fault: &Fault, count: u32) -> Duration {
+        let (shortest_ms, factor, longest_s) = match (subject, &fault.cause) {
+            // Each try puts the listener in ERROR, and costs everyone two writes.
+            (Subject::Certificate(_), Cause::NotCarriedOut) => (5000, 4.0, 1800),
+            (Subject::Certificate(_), _) => (5000, 2.0, 30),
+            (Subject::Rebuild, _) => (2000, 2.0, 300),
+            _ => (500, 2.0, 30),
+        };
+        let longest = Duration::from_secs(longest_s);
+        let pauses = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(shortest_ms))
+            .with_factor(factor)
+            .with_max_delay(longest)
+            .with_jitter()
+            .with_jitter_seed(self.seed.wrapping_add(count.into()))
+            .without_max_times();
+        let pauses = pauses.build().take(count.min(16) as usize);
+        pauses.last().unwrap_or(longest)
+    }
+}
+
+impl Failure {
+    fn is_exhausted(&self) -> bool {
+        self.count >= ATTEMPTS || self.fault.cause.is_lasting()
+    }
+}
+
+impl Subject {
+    fn of(planned: &Planned) -> Self {
+        Self::Step(planned.key.clone(), planned.source.clone())
+    }
+}
+
+/// The fingerprints of these secrets, the oldest first.
+fn fingerprints<'a, 'b>(
+    observed: &'a Observed,
+    ids: impl IntoIterator<Item = &'b Id>,
+) -> Vec<&'a str> {
+    let ids: Vec<_> = ids.into_iter().collect();
+    let secrets = observed.secrets.iter().filter(|it| ids.contains(&&it.id));
+    secrets
+        .filter_map(|it| mark::secret_fingerprint(&it.name))
+        .collect()
+}

@@ -1,0 +1,99 @@
+//! Picks the next write to one load balancer. Pure.
+//!
+//! Octavia takes one write at a time, and each takes seconds. So the steps that take away go first,
+//! and the rest take turns: by namespace, then by Ingress, then by object. A step that fails waits
+//! for its retry, and holds up only the steps that must follow it.
+
+mod failures;
+mod turns;
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+pub use failures::{Cause, Failures, Fault, Subject};
+pub use turns::Turns;
+
+use crate::balancer::{Head, Observed};
+use crate::model::Name;
+use crate::plan::{Hold, Plan, Planned, Readiness, Stage};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action<'p, 'o> {
+    /// Send [`Planned::as_next`].
+    Send(&'p Planned),
+    /// Plan again when the inputs change, or sooner as the fields say.
+    Wait {
+        /// A load balancer whose pending state is to end.
+        pending: Option<&'o Head>,
+        until: Option<Instant>,
+    },
+}
+
+/// The steps that are about to be outdated by a change in the cluster, and wait briefly for it.
+/// A step that takes away never does.
+#[derive(Clone, Debug, Default)]
+pub struct Delays {
+    pub ingresses: BTreeSet<Name>,
+    /// True if the steps of all Ingresses wait.
+    pub all: bool,
+    pub until: Option<Instant>,
+}
+
+impl Delays {
+    pub fn add(&mut self, ingresses: impl IntoIterator<Item = Name>, until: Instant) {
+        self.ingresses.extend(ingresses);
+        self.until = Some(self.until.map_or(until, |sooner| sooner.min(until)));
+    }
+
+    pub fn add_all(&mut self, until: Instant) {
+        self.all = true;
+        self.add([], until);
+    }
+
+    pub fn include(&self, ingress: &Name) -> bool {
+        self.all || self.ingresses.contains(ingress)
+    }
+
+    fn hold_up(&self, planned: &Planned, head: Option<&Head>) -> bool {
+        !planned.urgency.takes_away()
+            && match &planned.source {
+                Some(ingress) => self.include(ingress),
+                // A create holds the routes of all Ingresses.
+                None => self.all || (head.is_none() && !self.ingresses.is_empty()),
+            }
+    }
+}
+
+pub fn next_action<'p, 'o>(
+    plan: &'p Plan,
+    observed: &'o Observed,
+    failures: &Failures,
+    turns: &Turns,
+    delays: &Delays,
+    now: Instant,
+) -> Action<'p, 'o> {
+    let head = observed.head();
+    let can_go = |planned: &&Planned| {
+        planned.readiness == Readiness::Ready
+            && head.is_none_or(|head| takes_now(head, planned))
+            && failures.allow(planned, now)
+            && !delays.hold_up(planned, head)
+    };
+    let steps: Vec<_> = plan.steps.iter().filter(can_go).collect();
+    if let Some(planned) = turns.pick(&steps) {
+        return Action::Send(planned);
+    }
+    let is_held_by = |twin: &&Head| matches!(&plan.hold, Some(Hold::Busy(id)) if *id == twin.id);
+    let mut heads = observed.twins.iter().filter(is_held_by).chain(head);
+    let retry = failures.next_retry(plan, now);
+    Action::Wait {
+        pending: heads.find(|head| head.status.is_pending()),
+        until: retry.into_iter().chain(delays.until).min(),
+    }
+}
+
+fn takes_now(head: &Head, planned: &Planned) -> bool {
+    // Pike names the VIP port only once it has built the load balancer.
+    planned.stage.runs_during(head.status)
+        && (planned.stage != Stage::Expose || head.vip_port.is_some())
+}

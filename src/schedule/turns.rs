@@ -1,0 +1,96 @@
+//! Shares one load balancer's writes among its namespaces and Ingresses.
+
+use std::collections::{HashMap, VecDeque};
+
+use crate::model::Name;
+use crate::plan::{Planned, StepKey, Urgency};
+
+/// More writes than a load balancer has objects to take turns.
+const REMEMBERED: usize = 4096;
+/// After this many urgent writes in a row, an Ingress lets one ordinary write pass.
+const LONGEST_URGENT_RUN: usize = 8;
+
+/// The recent writes to Octavia, the newest first.
+#[derive(Debug, Default)]
+pub struct Turns(VecDeque<Turn>);
+
+#[derive(Debug)]
+struct Turn {
+    key: StepKey,
+    source: Option<Name>,
+    urgency: Urgency,
+}
+
+impl Turns {
+    /// Notes a step that was sent. Only a write to Octavia makes the others wait.
+    pub fn record(&mut self, planned: &Planned) {
+        if planned.step.locks() {
+            self.0.truncate(REMEMBERED - 1);
+            self.0.push_front(Turn {
+                key: planned.key.clone(),
+                source: planned.source.clone(),
+                urgency: planned.urgency,
+            });
+        }
+    }
+
+    /// The step to send, of `steps` in the order of their plan.
+    pub(super) fn pick<'a>(&self, steps: &[&'a Planned]) -> Option<&'a Planned> {
+        let steps = steps.iter().copied();
+        let urgent = steps.clone().filter(|it| it.urgency.takes_away());
+        let ordinary = steps.filter(|it| !it.urgency.takes_away());
+        self.least_recent(urgent.clone().filter(|it| !self.must_yield(it)), true)
+            .or_else(|| ordinary.clone().find(|it| !it.step.locks()))
+            .or_else(|| self.least_recent(ordinary, false))
+            .or_else(|| self.least_recent(urgent, true))
+    }
+
+    /// Whether an urgent step has to let an ordinary one pass. Pods that never stop changing make
+    /// the same step urgent again after each write, and would take every turn.
+    fn must_yield(&self, planned: &Planned) -> bool {
+        let run = self.0.iter().take_while(|turn| turn.urgency.takes_away());
+        let mut own = run
+            .filter(|turn| turn.source == planned.source && turn.urgency == planned.urgency)
+            .enumerate();
+        own.any(|(count, turn)| turn.key == planned.key || count + 1 >= LONGEST_URGENT_RUN)
+    }
+
+    /// The step of the namespace, and then the Ingress, whose last such turn is longest ago.
+    fn least_recent<'a>(
+        &self,
+        steps: impl Iterator<Item = &'a Planned>,
+        urgent: bool,
+    ) -> Option<&'a Planned> {
+        let mut steps = steps.peekable();
+        steps.peek()?;
+        let (mut namespaces, mut sources, mut keys) =
+            (HashMap::new(), HashMap::new(), HashMap::new());
+        let turns = self
+            .0
+            .iter()
+            .rev()
+            .filter(|turn| turn.urgency.takes_away() == urgent);
+        for (at, turn) in turns.enumerate() {
+            namespaces.insert(namespace(&turn.source), at);
+            sources.insert(&turn.source, at);
+            keys.insert(&turn.key, at);
+        }
+        steps.min_by_key(|planned| {
+            (
+                urgent.then_some(planned.urgency),
+                namespaces.get(&namespace(&planned.source)).copied(),
+                sources.get(&planned.source).copied(),
+                planned.urgency,
+                // The steps that make a route answer keep the plan's order, which finishes one
+                // route before it starts the next.
+                keys.get(&planned.key)
+                    .copied()
+                    .filter(|_| planned.urgency != Urgency::Serve),
+            )
+        })
+    }
+}
+
+fn namespace(source: &Option<Name>) -> Option<&str> {
+    source.as_ref().map(|it| it.namespace.as_str())
+}

@@ -1,0 +1,175 @@
+//! Which Services the existing pools lead to, and which of their members must go at once.
+//!
+//! A node port or a pod's address that is freed may go to anyone's Service. So members are checked
+//! against the cluster itself, and not against the desired state: that also works for a pool
+//! whose replacement fails, and for an Ingress that is frozen or past a limit.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+
+use itertools::Itertools;
+
+use super::backends::default_pool;
+use super::{Participant, Settings, twins};
+use crate::balancer::{Id, Key, Observed, Owner, Pool, Revocation};
+use crate::model::{Name, Resources};
+
+/// For each Ingress that has routes on a load balancer, the Services behind them.
+pub type InUse = BTreeMap<Name, BTreeMap<Name, Via>>;
+
+/// How a pool reaches a Service.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Via {
+    NodePorts,
+    /// Some members are on no node port, so the Service's endpoints must be watched.
+    Endpoints,
+}
+
+/// The existing pools of one load balancer, and what is known of their Services.
+#[derive(Clone, Copy)]
+pub struct Usage<'a> {
+    pub owner: &'a Owner,
+    pub participants: &'a [Participant],
+    pub resources: &'a Resources,
+    pub observed: &'a Observed,
+    /// The last result of [`Self::in_use`]. `resources` has its Services.
+    pub known: &'a InUse,
+}
+
+impl Usage<'_> {
+    pub fn in_use(&self) -> InUse {
+        let (key, mut in_use) = (self.owner.key(), InUse::new());
+        if let Some(ingress) = self
+            .owner
+            .ingress()
+            .filter(|_| self.observed.head().is_some())
+        {
+            in_use.entry(ingress).or_default();
+        }
+        for pool in self.observed.routed_pools() {
+            let Some(ingress) = self.ingress_of(pool) else {
+                continue;
+            };
+            let services = self.services_of(&key, pool);
+            let is_on_node_port = |member| {
+                services
+                    .iter()
+                    .any(|it| self.has_node_port(&key, it, member))
+            };
+            let via = match pool
+                .members
+                .iter()
+                .all(|member| is_on_node_port(member.address))
+            {
+                true => Via::NodePorts,
+                false => Via::Endpoints,
+            };
+            let of_ingress = in_use.entry(ingress).or_default();
+            for service in services {
+                let exists = self.resources.services.contains_key(&service);
+                let known = of_ingress.entry(service).or_insert(Via::NodePorts);
+                *known = if exists { via.max(*known) } else { *known };
+            }
+        }
+        in_use
+    }
+
+    /// `is_closed` tells whether the routes of an Ingress to a Service must answer 503.
+    pub fn revocations(
+        &self,
+        settings: &Settings,
+        is_closed: impl Fn(&Name, Option<&Name>) -> bool,
+    ) -> BTreeMap<Id, Revocation> {
+        let key = self.owner.key();
+        let revocation = |pool: &Pool| {
+            let services = match &settings.default_backend {
+                Some((service, _)) if pool.name == default_pool() => vec![service.clone()],
+                _ if is_closed(&self.ingress_of(pool)?, pool.service().as_ref()) => {
+                    return Some(Revocation::Closed);
+                }
+                _ => self.services_of(&key, pool),
+            };
+            let may_be_theirs = |member: &SocketAddr| {
+                (services.iter())
+                    .any(|it| self.has(&key, it, *member) || self.may_have(it, *member))
+            };
+            let members = pool.members.iter().map(|member| member.address);
+            let stale: BTreeSet<_> = members.filter(|it| !may_be_theirs(it)).collect();
+            (!services.is_empty() && !stale.is_empty()).then_some(Revocation::Stale(stale))
+        };
+        let pools = self
+            .observed
+            .routed_pools()
+            .filter(|pool| !pool.members.is_empty());
+        (pools.filter_map(|pool| Some((pool.id.clone(), revocation(pool)?)))).collect()
+    }
+
+    fn ingress_of(&self, pool: &Pool) -> Option<Name> {
+        let is_here = |it: &Name| {
+            self.owner
+                .namespace()
+                .is_none_or(|ours| ours == it.namespace)
+        };
+        pool.ingress().filter(is_here)
+    }
+
+    /// The Service in the pool's name, and any other of its Ingress that has members of the pool:
+    /// a route changes its Service by new members, and the pool is renamed later.
+    fn services_of(&self, key: &Key, pool: &Pool) -> Vec<Name> {
+        let (Some(named), Some(ingress)) = (pool.service(), pool.ingress()) else {
+            return Vec::new();
+        };
+        let members = pool.members.iter().map(|member| member.address);
+        let others: Vec<_> = members.filter(|it| !self.has(key, &named, *it)).collect();
+        if others.is_empty() {
+            return vec![named];
+        }
+        let participant = self
+            .participants
+            .iter()
+            .filter(|it| it.ingress.name == ingress);
+        let known = self
+            .known
+            .get(&ingress)
+            .into_iter()
+            .flat_map(BTreeMap::keys);
+        let candidates = participant
+            .flat_map(|it| it.ingress.services())
+            .chain(known.cloned());
+        let holders =
+            candidates.filter(|it| others.iter().any(|member| self.has(key, it, *member)));
+        holders.chain([named.clone()]).unique().collect()
+    }
+
+    fn has(&self, key: &Key, service: &Name, member: SocketAddr) -> bool {
+        let endpoints = self.resources.endpoints.get(service).into_iter().flatten();
+        let mut pods = endpoints.flat_map(|endpoints| endpoints.iter());
+        self.has_node_port(key, service, member)
+            || pods.any(|it| it.ready && it.address == member.ip())
+    }
+
+    fn has_node_port(&self, key: &Key, service: &Name, member: SocketAddr) -> bool {
+        let has = |name: &Name| {
+            let mut ports = self
+                .resources
+                .services
+                .get(name)
+                .into_iter()
+                .flat_map(|it| &it.ports);
+            ports.any(|port| port.node_port == Some(member.port()))
+        };
+        has(service) || has(&twins::name(key, service))
+    }
+
+    /// Whether the member may be a pod of a Service whose endpoints are not known.
+    fn may_have(&self, service: &Name, member: SocketAddr) -> bool {
+        let is_node =
+            || (self.resources.nodes.iter()).any(|node| node.addresses.contains(&member.ip()));
+        self.resources.services.contains_key(service)
+            && match self.resources.endpoints.get(service) {
+                None => true,
+                Some(Err(_)) => !is_node(),
+                Some(Ok(_)) => false,
+            }
+    }
+}
