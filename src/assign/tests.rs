@@ -100,6 +100,8 @@ impl World {
                         .record
                         .clone()
                         .served(&assignment.owner, &id, "project", Some(retire_at));
+                let address = Some([192, 0, 2, 1].into());
+                let record = Record { address, ..record };
                 let ingress = self.ingress(&claim.ingress().name.name);
                 ingress.state = record.encode();
                 ingress.finalizers = vec![FINALIZER.into()];

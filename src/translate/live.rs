@@ -80,9 +80,15 @@ impl<'a> Live<'a> {
         self.listeners().any(|listener| listener.config.enabled)
     }
 
-    /// Whether the Ingress is on the load balancer: neither new to it, nor left out.
+    /// Whether the Ingress has a pool on the load balancer.
     pub fn has(&self, ingress: &Ingress) -> bool {
-        self.present.contains(&ingress.name) || ingress.targets().next().is_none()
+        self.present.contains(&ingress.name)
+    }
+
+    /// Whether the Ingress's status holds the load balancer's VIP.
+    pub fn has_published(&self, ingress: &Ingress) -> bool {
+        let vip = self.observed.head().and_then(|head| head.vip);
+        vip.is_some_and(|vip| ingress.shows(vip))
     }
 
     pub fn attached(&self) -> Option<&'a FloatingIp> {

@@ -14,7 +14,7 @@ use super::live::Live;
 use super::problem::{Problems, Reason, require};
 use super::values::{self, Parser};
 use crate::balancer::{
-    Address, Feature, FloatingIp, ListenerSettings, Mark, Origin, Owner, Port, Tuning,
+    Address, Feature, FloatingIp, ListenerSettings, Mark, Origin, Owner, Port, Tuning, is_within,
 };
 use crate::model::PREFIX;
 use crate::model::annotations::Key;
@@ -23,8 +23,8 @@ use crate::model::annotations::Key;
 pub struct Shared<'a> {
     owner: &'a Owner,
     applicants: &'a [Applicant<'a>],
-    /// The Ingresses on the load balancer, or all of them if it does not answer yet. Solvers and
-    /// canaries have no say, and those that are moving away come last.
+    /// The Ingresses that are on the load balancer, or could join it as it is. Solvers and canaries
+    /// have no say, and those that are moving away come last.
     pub present: Vec<&'a Applicant<'a>>,
     /// The Ingress that decides when none asks for the value in force.
     pub oldest: &'a Applicant<'a>,
@@ -45,9 +45,21 @@ impl<'a> Shared<'a> {
         live: Option<&'a Live<'a>>,
     ) -> Option<Self> {
         let live = live.filter(|live| live.is_established() && owner.ingress().is_none());
-        let is_present = |a: &Applicant| match live {
-            Some(live) => live.has(a.ingress),
-            None => !exposure_is_unreadable(a),
+        // A load balancer gets its floating IP last. Until then it only seems to be internal, except
+        // to an Ingress that has been given its VIP.
+        let awaits_address = live.is_some_and(|live| {
+            !live.is_public()
+                && applicants
+                    .iter()
+                    .any(|a| live.has(a.ingress) && asks_to_be_public(a))
+        });
+        let is_present = |a: &Applicant| {
+            let fits = |live: &Live| {
+                accepts_exposure(a, live) && (!awaits_address || live.has_published(a.ingress))
+            };
+            !is_left_out_by_class(a)
+                && (live.is_some_and(|it| it.has(a.ingress))
+                    || (!exposure_is_unreadable(a) && live.is_none_or(fits)))
         };
         let rank = |a: &&Applicant| (a.solver, a.leaving, a.canary, !is_present(a));
         let present = applicants
@@ -335,6 +347,33 @@ impl<T> Settled<'_, T> {
             }
         }
     }
+}
+
+fn asks_to_be_public(applicant: &Applicant) -> bool {
+    applicant.wish(Key::Internal, values::boolean, &mut Problems::default()) == Wish::Set(false)
+}
+
+/// Whether the load balancer, as it is, exposes the Ingress no more than it asks for.
+fn accepts_exposure(applicant: &Applicant, live: &Live) -> bool {
+    let unreported = &mut Problems::default();
+    let asked = applicant
+        .wish(Key::AllowList, values::networks, unreported)
+        .value()
+        .unwrap_or_default();
+    (!live.is_public() || asks_to_be_public(applicant))
+        && (asked.iter().any(|it| it.prefix_len() == 0)
+            || is_within(live.allow_list().unwrap_or(&BTreeSet::new()), &asked))
+}
+
+/// Whether the Ingress asks for less exposure than its class gives.
+fn is_left_out_by_class(applicant: &Applicant) -> bool {
+    let unreported = &mut Problems::default();
+    let internal = [Applicant::own_wish, Applicant::class_wish]
+        .map(|wish| wish(applicant, Key::Internal, values::boolean, unreported));
+    let lists = [Applicant::own_wish, Applicant::class_wish]
+        .map(|wish| wish(applicant, Key::AllowList, values::networks, unreported));
+    internal == [Wish::Set(true), Wish::Set(false)]
+        || matches!(lists, [Wish::Set(own), Wish::Set(of_class)] if !is_within(&of_class, &own))
 }
 
 fn exposure_is_unreadable(applicant: &Applicant) -> bool {

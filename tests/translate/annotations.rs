@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use octavia_ingress_controller::balancer::{Address, Owner};
 use octavia_ingress_controller::model::IngressClass;
-use octavia_ingress_controller::model::annotations::{KNOWN, UNENFORCED};
+use octavia_ingress_controller::model::annotations::{GUARDS, KNOWN, UNENFORCED};
 use octavia_ingress_controller::translate;
 
 use crate::world::{World, ingress};
@@ -38,7 +38,7 @@ fn the_reference_page_lists_exactly_the_annotations_of_the_table() {
     let closing = rows("Coming from ingress-nginx")
         .into_iter()
         .flat_map(|row| row.0);
-    assert_eq!(closing.collect_vec(), UNENFORCED);
+    assert_eq!(closing.collect_vec(), [&GUARDS[..], &UNENFORCED].concat());
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod adoption;
 mod annotations;
 mod certificate;
 mod golden;
+mod guards;
 #[path = "../support/haproxy.rs"]
 mod haproxy;
 mod limits;

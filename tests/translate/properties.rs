@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use jiff::Timestamp;
 use octavia_ingress_controller::balancer::{Affinity, Check, Port};
-use octavia_ingress_controller::model::annotations::{KNOWN, UNENFORCED};
+use octavia_ingress_controller::model::annotations::{GUARDS, KNOWN, UNENFORCED};
 use octavia_ingress_controller::model::{
     Ingress, IngressClass, NGINX_PREFIX, Name, PREFIX, PathKind, Target, Tls,
 };
@@ -301,7 +301,11 @@ fn any_host_or_path_stays_text_or_is_reported() {
 #[test]
 fn no_annotation_causes_a_panic_or_carries_syntax_to_haproxy() {
     let ours = KNOWN.iter().map(|row| format!("{PREFIX}{}", row.1));
-    let nginx = KNOWN.iter().flat_map(|row| row.2).chain(&UNENFORCED);
+    let nginx = KNOWN
+        .iter()
+        .flat_map(|row| row.2)
+        .chain(&GUARDS)
+        .chain(&UNENFORCED);
     let names: Vec<_> = ours
         .chain(nginx.map(|name| format!("{NGINX_PREFIX}{name}")))
         .collect();

@@ -83,12 +83,11 @@ impl Worker<'_> {
                 &delays,
                 facts.instant,
             ) {
-                Action::Send(_) => {
-                    if let Some(step) = step {
-                        self.send(inputs, &facts, step).await;
-                    }
+                Action::Send(next) if step.is_some_and(|it| std::ptr::eq(it, next)) => {
+                    self.send(inputs, &facts, next).await;
                     Next::Nothing
                 }
+                Action::Send(_) => Next::Nothing,
                 Action::Wait {
                     pending: Some(head),
                     until,

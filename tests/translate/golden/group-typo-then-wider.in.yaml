@@ -27,7 +27,7 @@ spec:
       http:
         paths:
           - {path: /, pathType: Prefix, backend: {to: web}}
-# then one makes a typo and the other opens up, so the one with the typo stays closed
+# then one makes a typo and the other opens up, so the list in force stays
 ---
 kind: Ingress
 metadata:

@@ -77,7 +77,7 @@ spec:
       http:
         paths:
           - {path: /, pathType: Prefix, backend: {to: web}}
-# then the oldest moves away, and keeps its routes but no say
+# then the oldest moves away, and keeps its routes and its allow-list until it is gone
 #! leaving old
 #! delete private
 #! delete narrow

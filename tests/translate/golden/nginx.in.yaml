@@ -47,7 +47,7 @@ metadata:
   annotations:
     octavia/group: "shop"
     nginx/auth-url: "https://sso.example.com"
-    nginx/server-snippet: "deny all;"
+    nginx/configuration-snippet: "deny all;"
 spec:
   rules:
     - host: a.example.com
