@@ -188,14 +188,7 @@ async fn the_oldest_member_wins_conflicts_and_a_bad_one_harms_only_itself() {
 #[tokio::test]
 async fn a_member_that_runs_into_a_quota_waits_while_the_others_go_on() {
     let s = Scenario::start().await;
-    let allow_pools = async |pools: u32| {
-        let quota = json!({"quota": {"pool": pools}});
-        Cloud::admin()
-            .octavia
-            .put(&format!("/quotas/{}", s.project_id), quota)
-            .await;
-    };
-    allow_pools(2).await;
+    s.set_quotas(json!({"pool": 2})).await;
     s.services(&["web", "more"]).await;
     let modest = member(&s, "modest", "all").route("modest.test", "/", "web");
     let greedy = member(&s, "greedy", "all").route("greedy.test", "/", "web");
@@ -215,7 +208,7 @@ async fn a_member_that_runs_into_a_quota_waits_while_the_others_go_on() {
     let events = s.events(&modest).await;
     assert!(events.iter().all(|event| !event.warning), "{events:#?}");
 
-    allow_pools(3).await;
+    s.set_quotas(json!({"pool": 3})).await;
     address.http("greedy.test", "/more").reaches("more").await;
     to_greedy.stop().await.assert_only(&["web"]);
 }
@@ -242,9 +235,7 @@ async fn a_group_of_the_class_spans_namespaces_and_keeps_them_apart() {
     let authority = Authority::generate();
     let apply_secret = async |namespace: &str, names: &[&str]| {
         let certificate = authority.issue(names);
-        let mut secret = s.secret("tls", &certificate);
-        secret["metadata"]["namespace"] = json!(namespace);
-        s.apply(&secret).await;
+        s.apply(&s.secret_in(namespace, "tls", &certificate)).await;
         certificate
     };
     s.apply(&stock_service(&rival)).await;

@@ -18,6 +18,8 @@ pub enum Verdict {
     Pass,
     /// Answers 503; the server hears nothing.
     Refuse,
+    /// Answers 500; the server hears nothing.
+    Fail,
     Hang,
     /// Forwards the call to this path and query instead.
     Divert(String),
@@ -92,6 +94,11 @@ impl Config {
     }
 }
 
+fn injected(status: StatusCode) -> Response<Body> {
+    let answer = Response::builder().status(status);
+    answer.body("injected by the proxy".into()).unwrap()
+}
+
 impl Shared {
     async fn accept(self: Arc<Self>, listener: TcpListener) {
         while let Ok((stream, _)) = listener.accept().await {
@@ -114,10 +121,8 @@ impl Shared {
         };
         let verdict = self.judge.lock().unwrap()(&call);
         match &verdict {
-            Verdict::Refuse => {
-                let answer = Response::builder().status(StatusCode::SERVICE_UNAVAILABLE);
-                return Ok(answer.body("injected by the proxy".into()).unwrap());
-            }
+            Verdict::Refuse => return Ok(injected(StatusCode::SERVICE_UNAVAILABLE)),
+            Verdict::Fail => return Ok(injected(StatusCode::INTERNAL_SERVER_ERROR)),
             Verdict::Hang => return std::future::pending().await,
             Verdict::Divert(path) => head.uri = path.parse().unwrap(),
             Verdict::Pass | Verdict::Then(_) => {}

@@ -96,6 +96,15 @@ impl Cluster {
         }
     }
 
+    /// Updates as `kubectl replace` does: the controller's annotation and finalizer go.
+    pub async fn replace(&self, object: &impl Manifest) {
+        let manifest = object.manifest();
+        let path = path(&manifest);
+        let replaced = self.call("PUT", &path, &manifest).await;
+        replaced.expect("an object to replace");
+        self.applied.lock().unwrap().insert(path, manifest);
+    }
+
     pub async fn patch(&self, object: &impl Manifest, patch: Value) -> Value {
         let path = path(&object.manifest());
         self.call("PATCH", &path, &patch)

@@ -11,7 +11,7 @@ use std::thread;
 use serde_json::{Value, json};
 
 use super::cloud::plain_client;
-use super::scenario::OWNER_LABEL;
+use super::scenario::{OWNER_LABEL, controller_name};
 use super::wait::patience;
 use super::{Proxy, Scenario, Server, User, eventually, lab, until};
 
@@ -132,6 +132,12 @@ impl Config {
     pub fn own_nodes(self) -> Self {
         let selector = format!("{OWNER_LABEL}={}", self.scenario);
         self.set("ingress.node-selector", selector)
+    }
+
+    /// Serves the classes of [`Scenario::own_class`] in place of those with the default name.
+    pub fn own_classes(self) -> Self {
+        let name = controller_name(&self.scenario);
+        self.set("ingress.controller-name", name)
     }
 
     pub fn resync_often(self) -> Self {

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::ops::Deref;
 use std::path::PathBuf;
+use std::sync::Mutex;
 use std::thread;
 
 use base64::prelude::*;
@@ -31,6 +32,8 @@ pub struct Scenario {
     pub folder: PathBuf,
     pub(super) listeners: Listeners,
     cluster: Cluster,
+    /// The id and the user of each project to clean up.
+    projects: Mutex<Vec<(String, User)>>,
     /// The lab's options as they were, if the scenario has the lab to itself.
     exclusive: Option<Value>,
     _lock: File,
@@ -42,7 +45,7 @@ impl Scenario {
         Self::new(false).await
     }
 
-    /// Runs alone, as one must that makes an IngressClass, stops the API server or sets delays.
+    /// Runs alone, as one must that stops the API server, sets delays or uses the default controller name.
     pub async fn exclusive() -> Self {
         Self::new(true).await
     }
@@ -54,16 +57,11 @@ impl Scenario {
         fs::create_dir_all(&folder).unwrap();
         println!("scenario {name}: {}", folder.display());
 
-        let admin = Cloud::admin();
-        let fields = json!({"name": name, "domain_id": "default"});
-        let project = admin.keystone.create("/projects", "project", fields).await;
-        let project_id = text(&project["id"]);
-        // Octavia adds this row at the first create. Two projects that do so at once can deadlock.
-        let quotas = format!("INSERT INTO quotas (project_id) VALUES ('{project_id}')");
-        lab().sql(&quotas).await;
+        let (project_id, user) = create_project(&name).await;
         let scenario = Self {
+            projects: Mutex::new(vec![(project_id.clone(), user.clone())]),
             project_id,
-            cloud: Cloud::new(admin.create_user(&name, &project, &ROLES).await),
+            cloud: Cloud::new(user),
             cluster: Cluster::connect().await,
             exclusive: exclusive.then(|| lab().read_options()),
             name,
@@ -86,6 +84,19 @@ impl Scenario {
         let name = format!("{}-{suffix}", self.name);
         self.create_namespace(&name).await;
         name
+    }
+
+    /// Makes one more project, and returns its id and its user.
+    pub async fn project(&self, suffix: &str) -> (String, User) {
+        let project = create_project(&format!("{}-{suffix}", self.name)).await;
+        self.projects.lock().unwrap().push(project.clone());
+        project
+    }
+
+    /// Sets Octavia's quotas for the project, such as `{"pool": 2}`. -1 is no limit.
+    pub async fn set_quotas(&self, quotas: Value) {
+        let (admin, path) = (Cloud::admin(), format!("/quotas/{}", self.project_id));
+        admin.octavia.put(&path, json!({"quota": quotas})).await;
     }
 
     /// Makes one more user of the project. With `member` and `no-secrets`, Barbican denies it.
@@ -133,10 +144,14 @@ impl Scenario {
 
     /// A TLS Secret, not yet applied.
     pub fn secret(&self, name: &str, certificate: &Certificate) -> Value {
+        self.secret_in(&self.name, name, certificate)
+    }
+
+    pub fn secret_in(&self, namespace: &str, name: &str, certificate: &Certificate) -> Value {
         json!({
             "apiVersion": "v1",
             "kind": "Secret",
-            "metadata": {"namespace": self.name, "name": name},
+            "metadata": {"namespace": namespace, "name": name},
             "type": "kubernetes.io/tls",
             "data": {
                 "tls.crt": BASE64_STANDARD.encode(&certificate.chain_pem),
@@ -148,6 +163,28 @@ impl Scenario {
     /// An IngressClass of ours, not yet applied. Every controller in the cluster would serve it.
     pub fn ingress_class(&self, name: &str, annotations: &[(&str, &str)]) -> Value {
         self.assert_exclusive();
+        self.class_of(
+            "octavia.ingress.kubernetes.io/controller",
+            name,
+            annotations,
+        )
+    }
+
+    /// An IngressClass, not yet applied, that only a controller with [`Config::own_classes`] serves.
+    pub fn own_class(&self, name: &str, annotations: &[(&str, &str)]) -> Value {
+        self.class_of(&controller_name(&self.name), name, annotations)
+    }
+
+    /// Applies an IngressClass of a controller that does not run, and returns its name.
+    pub async fn foreign_class(&self) -> String {
+        let name = format!("{}-foreign", self.name);
+        self.apply(&self.class_of(&controller_name(&name), &name, &[]))
+            .await;
+        name
+    }
+
+    /// An IngressClass of this controller name, not yet applied.
+    pub fn class_of(&self, controller: &str, name: &str, annotations: &[(&str, &str)]) -> Value {
         let annotations: Value = annotations
             .iter()
             .map(|&(key, value)| (annotation_key(key), value))
@@ -156,7 +193,7 @@ impl Scenario {
             "apiVersion": lab().ingress_api,
             "kind": "IngressClass",
             "metadata": {"name": name, "labels": {OWNER_LABEL: self.name}, "annotations": annotations},
-            "spec": {"controller": "octavia.ingress.kubernetes.io/controller"},
+            "spec": {"controller": controller},
         })
     }
 
@@ -241,7 +278,7 @@ impl Deref for Scenario {
 
 impl Drop for Scenario {
     fn drop(&mut self) {
-        let (name, project, user) = (&self.name, &self.project_id, &self.cloud.user);
+        let (name, projects) = (&self.name, &*self.projects.get_mut().unwrap());
         let options = &self.exclusive;
         let clean = async || {
             if let Some(options) = options {
@@ -249,7 +286,9 @@ impl Drop for Scenario {
                 lab().run(&["apiserver", "start"]).await;
             }
             cleanup::cluster(name).await;
-            cleanup::cloud(project, user).await;
+            for (project, user) in projects {
+                cleanup::cloud(project, user).await;
+            }
         };
         // The test's runtime is blocked in this call, so use another, with connections of its own.
         let runtime = || {
@@ -264,6 +303,22 @@ impl Drop for Scenario {
             "could not clean up after {name}"
         );
     }
+}
+
+pub(super) fn controller_name(scenario: &str) -> String {
+    format!("lab.test/{scenario}")
+}
+
+/// Returns the project's id, and a user of the same name.
+async fn create_project(name: &str) -> (String, User) {
+    let admin = Cloud::admin();
+    let fields = json!({"name": name, "domain_id": "default"});
+    let project = admin.keystone.create("/projects", "project", fields).await;
+    let id = text(&project["id"]);
+    // Octavia adds this row at the first create. Two projects that do so at once can deadlock.
+    let quotas = format!("INSERT INTO quotas (project_id) VALUES ('{id}')");
+    lab().sql(&quotas).await;
+    (id, admin.create_user(name, &project, &ROLES).await)
 }
 
 /// The test's module, which its thread is named after, and a random suffix.

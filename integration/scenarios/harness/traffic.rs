@@ -1,11 +1,14 @@
 //! Requests through a load balancer, each on a connection of its own.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde::Deserialize;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tokio::task::JoinHandle;
 
 use super::cloud::plain_client;
@@ -32,9 +35,19 @@ impl Address {
             path: path.into(),
             tls: false,
             http2: false,
+            verbatim: false,
             root_pem: None,
             source: None,
             headers: Vec::new(),
+        }
+    }
+
+    /// Plain HTTP with the path exactly as written, where [`Self::http`] resolves dot segments.
+    /// The request takes no other option than its port.
+    pub fn verbatim(self, host: &str, path: &str) -> Request {
+        Request {
+            verbatim: true,
+            ..self.http(host, path)
         }
     }
 
@@ -108,6 +121,7 @@ pub struct Request {
     path: String,
     tls: bool,
     http2: bool,
+    verbatim: bool,
     root_pem: Option<String>,
     source: Option<IpAddr>,
     headers: Vec<(String, String)>,
@@ -172,7 +186,34 @@ impl Request {
         }))
     }
 
-    pub async fn send(&self) -> reqwest::Result<Answer> {
+    pub async fn send(&self) -> io::Result<Answer> {
+        if self.verbatim {
+            return tokio::time::timeout(ANSWER_TIMEOUT, self.send_verbatim()).await?;
+        }
+        self.send_by_url().await.map_err(io::Error::other)
+    }
+
+    async fn send_verbatim(&self) -> io::Result<Answer> {
+        assert!(self.source.is_none() && self.headers.is_empty());
+        let Self { host, path, .. } = self;
+        let head = format!("GET {path} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n");
+        let (mut stream, mut answer) = (TcpStream::connect(self.target).await?, String::new());
+        stream.write_all(head.as_bytes()).await?;
+        stream.read_to_string(&mut answer).await?;
+        let parse = || {
+            let (head, body) = answer.split_once("\r\n\r\n")?;
+            Some(Answer {
+                status: head.split(' ').nth(1)?.parse().ok()?,
+                version: http::Version::HTTP_11,
+                headers: http::HeaderMap::new(),
+                certificate: None,
+                echo: serde_json::from_str(body).ok(),
+            })
+        };
+        parse().ok_or_else(|| io::Error::other(format!("not an HTTP answer: {answer:?}")))
+    }
+
+    async fn send_by_url(&self) -> reqwest::Result<Answer> {
         // Unwrapped, or a mistake in a test would pass for a closed port.
         let (client, request) = self.build().unwrap().build_split();
         let response = client.execute(request.unwrap()).await?;
