@@ -5,9 +5,9 @@ use std::fs;
 use crate::addresses::address_in;
 use crate::harness::*;
 
-const ALLOW: &str = "whitelist-source-range";
-const FRIEND: &str = "10.99.0.7";
-const STRANGER: &str = "10.99.0.200";
+pub const ALLOW: &str = "whitelist-source-range";
+pub const FRIEND: &str = "10.99.0.7";
+pub const STRANGER: &str = "10.99.0.200";
 
 /// The real Octavia, with a version document that ends at 2.`minor`.
 async fn octavia_up_to(minor: u16) -> Proxy {

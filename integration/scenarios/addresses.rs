@@ -29,7 +29,7 @@ async fn released(s: &Scenario, address: Address) {
     .await;
 }
 
-async fn assert_held_and_detached(s: &Scenario, address: Address) -> Value {
+pub async fn assert_held_and_detached(s: &Scenario, address: Address) -> Value {
     let ip = floating_ip(s, address).await.expect("a floating IP");
     assert_eq!(ip["port_id"], Value::Null);
     ip
@@ -49,16 +49,16 @@ async fn moves(s: &Scenario, ingress: &Ingress) -> Address {
     address
 }
 
-async fn delete(s: &Scenario, ingress: &Ingress) {
+pub async fn delete(s: &Scenario, ingress: &Ingress) {
     s.delete(ingress).await;
     s.gone(ingress).await;
 }
 
-fn public(ingress: &Ingress) -> Ingress {
+pub fn public(ingress: &Ingress) -> Ingress {
     ingress.clone().annotate("internal", "false")
 }
 
-fn public_at(ingress: &Ingress, address: Address) -> Ingress {
+pub fn public_at(ingress: &Ingress, address: Address) -> Ingress {
     public(ingress).annotate("floatingip", &address.to_string())
 }
 

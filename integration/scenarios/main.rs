@@ -30,6 +30,7 @@ mod nodes;
 mod options;
 mod routing;
 mod security_groups;
+mod sharing;
 mod soak;
 mod story;
 mod tls;

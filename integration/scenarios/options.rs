@@ -7,7 +7,7 @@ use crate::harness::*;
 
 const NODES: [&str; 3] = ["node-1", "node-2", "node-3"];
 
-fn nginx(name: &str) -> String {
+pub fn nginx(name: &str) -> String {
     format!("nginx.ingress.kubernetes.io/{name}")
 }
 

@@ -1,0 +1,146 @@
+//! One member's certificate stops nobody else, and a certificate that serves is not lost.
+
+use std::fs;
+
+use super::*;
+use crate::addresses::delete;
+use crate::tls::{openssl, presents, stored_secrets};
+
+/// A member for `<name>.test`, with TLS from the Secret `name`.
+fn secure(s: &Scenario, name: &str) -> Ingress {
+    let host = format!("{name}.test");
+    member(s, name).route(&host, "/", "web").tls(&[&host], name)
+}
+
+/// The group must still take the edit of another member.
+async fn assert_takes_edits(s: &Scenario, address: Address, ingress: &Ingress) {
+    s.apply(&ingress.clone().route("added.test", "/", "web"))
+        .await;
+    address.http("added.test", "/").reaches("web").await;
+}
+
+#[tokio::test]
+async fn an_rsa_1024_certificate_is_never_sent_and_the_group_goes_on() {
+    let s = Scenario::start().await;
+    let (ca, sound, weak) = (
+        Authority::generate(),
+        secure(&s, "sound"),
+        secure(&s, "weak"),
+    );
+    s.services(&["web"]).await;
+    s.apply(&s.secret("sound", &ca.issue(&["sound.test"])))
+        .await;
+    s.apply(&sound).await;
+    let _controller = s.config().start();
+    let address = s.address(&sound).await;
+    let traffic = address
+        .https("sound.test", "/")
+        .trusting(&ca)
+        .steadily()
+        .await;
+    let barbican = s.calls(Server::Barbican);
+
+    let key = s.file("weak.key", openssl(&["genrsa", "1024"]).await);
+    let certificate = Certificate {
+        chain_pem: openssl(&["req", "-x509", "-key", &key, "-subj", "/CN=weak.test"]).await,
+        key_pem: fs::read_to_string(key).unwrap(),
+        der: Vec::new(),
+    };
+    s.apply(&s.secret("weak", &certificate)).await;
+    s.apply(&weak).await;
+    s.event(&weak, &["CertificateUnusable", "RSA"]).await;
+    assert_takes_edits(&s, address, &sound).await;
+    assert_eq!(barbican.writes(), [""; 0]);
+    traffic.stop().await.assert_only(&["web"]);
+}
+
+#[tokio::test]
+async fn a_secret_whose_list_keeps_failing_is_reported_and_stops_nobody() {
+    let s = Scenario::start().await;
+    let api = ApiProxy::start().await;
+    api.judge(|call| match call.is_on("secrets") {
+        true => Verdict::Fail,
+        false => Verdict::Pass,
+    });
+    let ca = Authority::generate();
+    let certificate = ca.issue(&["unread.test"]);
+    s.services(&["web"]).await;
+    s.apply(&s.secret("unread", &certificate)).await;
+    let plain = member(&s, "plain").route("plain.test", "/", "web");
+    let unread = secure(&s, "unread");
+    apply_all(&s, &[&plain, &unread]).await;
+    let _controller = s.config().through_api(&api).start();
+
+    let address = s.address(&plain).await;
+    assert_eq!(address.http("plain.test", "/").outcome().await, "web");
+    s.event(&unread, &["CertificateUnusable"]).await;
+    assert_eq!(address.http("unread.test", "/").outcome().await, 503);
+
+    api.heal();
+    presents(address, "unread.test", &ca, &certificate).await;
+}
+
+/// Gives the tenant's host TLS with this certificate, and returns the Secret.
+async fn apply_with_tls(s: &Scenario, tenant: &Tenant, certificate: &Certificate) -> Value {
+    let secret = s.secret_in(&tenant.namespace, "tls", certificate);
+    s.apply(&secret).await;
+    let host = text(&tenant.ingress.manifest()["spec"]["rules"][0]["host"]);
+    s.apply(&tenant.ingress.clone().tls(&[&host], "tls")).await;
+    secret
+}
+
+#[tokio::test]
+async fn a_last_good_certificate_keeps_its_names_from_other_namespaces() {
+    let s = Scenario::start().await;
+    let config = class_group(&s, &[]).await;
+    let (bank, rival) = (
+        Tenant::create(&s, "bank").await,
+        Tenant::create(&s, "rival").await,
+    );
+    let certificate = Authority::generate().issue(&["bank.apps.test", "login.test"]);
+    let secret = apply_with_tls(&s, &bank, &certificate).await;
+    let controller = config.start();
+    let address = s.address(&bank.ingress).await;
+
+    // After a restart, only Barbican knows the names.
+    controller.kill();
+    s.delete(&secret).await;
+    let claiming = rival.ingress.route("login.test", "/", "rival");
+    s.apply(&claiming).await;
+    controller.restart();
+
+    s.address(&claiming).await;
+    assert_eq!(address.https("login.test", "/").outcome().await, 503);
+    assert_eq!(
+        address.http("rival.apps.test", "/").outcome().await,
+        "rival"
+    );
+    s.event(&claiming, &["Conflict", "login.test"]).await;
+}
+
+#[tokio::test]
+async fn a_shared_wildcard_outlasts_its_last_holder_while_a_member_needs_it() {
+    let s = Scenario::start().await;
+    let config = class_group(&s, &[]).await;
+    let (holder, needy) = (
+        Tenant::create(&s, "holder").await,
+        Tenant::create(&s, "needy").await,
+    );
+    let ca = Authority::generate();
+    let wildcard = ca.issue(&["*.apps.test"]);
+    apply_with_tls(&s, &holder, &wildcard).await;
+    let copy = apply_with_tls(&s, &needy, &wildcard).await;
+    let _controller = start_resyncing(config);
+    let request = s
+        .address(&needy.ingress)
+        .await
+        .https("needy.apps.test", "/");
+    let traffic = request.trusting(&ca).steadily().await;
+
+    s.delete(&copy).await;
+    s.event(&needy.ingress, &["CertificateUnusable"]).await;
+    delete(&s, &holder.ingress).await;
+    s.at_rest().await;
+    traffic.stop().await.assert_only(&["needy"]);
+    assert_eq!(stored_secrets(&s).await.len(), 1);
+}
