@@ -1,5 +1,6 @@
 //! Certificates from a private authority.
 
+use base64::prelude::*;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
 /// A root and an intermediate: a client that trusts the root needs the full chain.
@@ -40,6 +41,31 @@ impl Authority {
     /// An ECDSA certificate for these names or addresses.
     pub fn issue(&self, hosts: &[&str]) -> Certificate {
         self.issue_with(hosts, &KeyPair::generate().unwrap(), |_| ())
+    }
+
+    /// A certificate that parses and that HAProxy rejects, as its signature algorithm is unknown.
+    pub fn issue_unloadable(&self, hosts: &[&str]) -> Certificate {
+        const ECDSA_WITH_SHA256: [u8; 8] = [0x2a, 0x86, 0x48, 0xce, 0x3d, 4, 3, 2];
+        let Certificate {
+            mut der, key_pem, ..
+        } = self.issue(hosts);
+        for end in ECDSA_WITH_SHA256.len()..der.len() {
+            if der[..end].ends_with(&ECDSA_WITH_SHA256) {
+                der[end - 1] = 99;
+            }
+        }
+        let lines: Vec<_> = der
+            .chunks(48)
+            .map(|it| BASE64_STANDARD.encode(it))
+            .collect();
+        let (body, issuer) = (lines.join("\n"), self.intermediate.pem());
+        Certificate {
+            chain_pem: format!(
+                "-----BEGIN CERTIFICATE-----\n{body}\n-----END CERTIFICATE-----\n{issuer}"
+            ),
+            key_pem,
+            der,
+        }
     }
 
     /// With a given key, and a chance to set such things as `not_after`.

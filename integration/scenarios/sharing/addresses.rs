@@ -1,7 +1,7 @@
 //! An address has one owner, and is lost only on purpose.
 
 use super::*;
-use crate::addresses::{allocate, delete, public};
+use crate::addresses::{allocate, delete, public, public_at};
 
 /// Applies `web.test/` on a floating IP, and waits until it serves there.
 async fn serve_publicly(s: &Scenario) -> (Ingress, Address) {
@@ -40,6 +40,34 @@ async fn a_classs_floating_ip_goes_to_its_group_and_a_lone_ingress_keeps_its_add
     named.http("grouped.test", "/").reaches("web").await;
     assert_eq!(s.published(&lone).await, Some(own));
     traffic.stop().await.assert_only(&["web"]);
+}
+
+#[tokio::test]
+async fn of_two_ingresses_that_name_one_floating_ip_at_once_the_loser_keeps_its_address() {
+    let s = Scenario::start().await;
+    s.services(&["web"]).await;
+    let rivals = ["east", "west"]
+        .map(|name| public(&unchecked(&s, name)).route(&format!("{name}.test"), "/", "web"));
+    apply_all(&s, &rivals.each_ref()).await;
+    let controller = s.config().start();
+    let own = [s.address(&rivals[0]).await, s.address(&rivals[1]).await];
+
+    controller.kill();
+    let named = allocate(&s, "", &Value::Null).await;
+    for rival in &rivals {
+        s.apply(&public_at(rival, named)).await;
+    }
+    controller.restart();
+    let winner = eventually("one of them to show the floating IP", async || {
+        let shown = [s.published(&rivals[0]).await, s.published(&rivals[1]).await];
+        shown.iter().position(|it| *it == Some(named))
+    })
+    .await;
+    let (loser, hosts) = (1 - winner, ["east.test", "west.test"]);
+    s.event(&rivals[loser], &["AddressRefused"]).await;
+    named.http(hosts[winner], "/").reaches("web").await;
+    own[loser].http(hosts[loser], "/").reaches("web").await;
+    assert_eq!(s.published(&rivals[loser]).await, Some(own[loser]));
 }
 
 #[tokio::test]

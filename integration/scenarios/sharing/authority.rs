@@ -185,10 +185,12 @@ async fn a_failure_of_a_classs_group_shows_no_namespace_the_names_of_another() {
         Tenant::create(&s, "shop").await,
     );
     apply_all(&s, &[&bank.ingress, &shop.ingress]).await;
-    let _controller = config.set("octavia.provider", "no-such-provider").start();
+    let controller = config.set("octavia.provider", "no-such-provider").start();
 
+    // The cloud's words may quote the request, so only the log has them.
+    controller.logged(&["400", "no-such-provider"]).await;
     for (tenant, other) in [(&bank, "shop"), (&shop, "bank")] {
-        s.event(&tenant.ingress, &["Failed", "400", "no-such-provider"])
+        s.event(&tenant.ingress, &["Failed", "400", "request id"])
             .await;
         for event in s.events(&tenant.ingress).await {
             assert!(!event.message.contains(other), "{event:?}");

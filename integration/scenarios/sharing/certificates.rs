@@ -54,6 +54,109 @@ async fn an_rsa_1024_certificate_is_never_sent_and_the_group_goes_on() {
     traffic.stop().await.assert_only(&["web"]);
 }
 
+/// A group with one sound member, and a member `odd` whose certificate HAProxy will reject.
+struct Rejected {
+    s: Scenario,
+    ca: Authority,
+    sound: Ingress,
+    /// Not yet applied.
+    odd: Ingress,
+}
+
+impl Rejected {
+    async fn prepare() -> Self {
+        let (s, ca) = (Scenario::start().await, Authority::generate());
+        let (sound, odd) = (secure(&s, "sound"), secure(&s, "odd"));
+        s.services(&["web"]).await;
+        s.apply(&s.secret("sound", &ca.issue(&["sound.test"])))
+            .await;
+        s.apply(&s.secret("odd", &ca.issue_unloadable(&["odd.test"])))
+            .await;
+        s.apply(&sound).await;
+        Self { s, ca, sound, odd }
+    }
+
+    async fn assert_is_set_aside(&self, address: Address) {
+        let Self { s, ca, sound, odd } = self;
+        s.event(odd, &["CertificateUnusable", "/odd"]).await;
+        assert_takes_edits(s, address, sound).await;
+        address
+            .https("sound.test", "/")
+            .trusting(ca)
+            .reaches("web")
+            .await;
+    }
+}
+
+#[tokio::test]
+async fn a_certificate_that_haproxy_rejects_is_set_aside_until_it_is_reissued() {
+    let rejected = Rejected::prepare().await;
+    let Rejected { s, ca, sound, odd } = &rejected;
+    let _controller = s.config().start();
+    let address = s.address(sound).await;
+    let traffic = address
+        .https("sound.test", "/")
+        .trusting(ca)
+        .steadily()
+        .await;
+
+    s.apply(odd).await;
+    rejected.assert_is_set_aside(address).await;
+    let events = s.events(sound).await;
+    let is_blamed = events.iter().any(|it| it.reason == "CertificateUnusable");
+    assert!(!is_blamed, "{events:#?}");
+
+    let reissued = ca.issue(&["odd.test"]);
+    s.apply(&s.secret("odd", &reissued)).await;
+    presents(address, "odd.test", ca, &reissued).await;
+    address.https("odd.test", "/").reaches("web").await;
+    traffic.stop().await.assert_only(&["web"]);
+}
+
+#[tokio::test]
+async fn a_certificate_that_haproxy_rejects_does_not_keep_a_new_group_from_being_built() {
+    let rejected = Rejected::prepare().await;
+    let Rejected { s, sound, odd, .. } = &rejected;
+    s.apply(odd).await;
+    let _controller = s.config().start();
+    rejected.assert_is_set_aside(s.address(sound).await).await;
+}
+
+#[tokio::test]
+async fn a_rejected_certificate_goes_with_its_ingress_also_after_a_restart() {
+    let Rejected { s, ca, sound, odd } = Rejected::prepare().await;
+    let octavia = Proxy::start(Server::Octavia).await;
+    let controller = s.config().through(&octavia).start();
+    let address = s.address(&sound).await;
+    let traffic = address
+        .https("sound.test", "/")
+        .trusting(&ca)
+        .steadily()
+        .await;
+
+    let kill = Fault::hook(controller.killer()).after_forwarding();
+    octavia.inject(Rule::on("PUT", "listeners").times(1), kill);
+    s.apply(&odd).await;
+    let listeners_in_error = async || {
+        let listeners = s.cloud.octavia.list("/listeners").await;
+        listeners
+            .iter()
+            .any(|it| it["provisioning_status"] == "ERROR")
+    };
+    until("a listener in ERROR", &listeners_in_error).await;
+    s.delete(&odd).await;
+    controller.restart();
+
+    s.gone(&odd).await;
+    assert_takes_edits(&s, address, &sound).await;
+    eventually_eq("a listener in ERROR", false, &listeners_in_error).await;
+    eventually_eq("the stored secrets", 1, async || {
+        stored_secrets(&s).await.len()
+    })
+    .await;
+    traffic.stop().await.assert_only(&["web"]);
+}
+
 #[tokio::test]
 async fn a_secret_whose_list_keeps_failing_is_reported_and_stops_nobody() {
     let s = Scenario::start().await;

@@ -5,6 +5,8 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use super::*;
 use crate::addresses::{assert_held_and_detached, delete, floating_ip, public, public_at};
 use crate::options::nginx;
@@ -42,6 +44,40 @@ async fn on_a_slow_cloud_closing_a_route_is_the_next_write_during_a_cordon() {
     let ahead = later.position(|call| call.body.contains(r#""members":[]"#));
     // One write may have been chosen before the watch brought the edit.
     assert!(matches!(ahead, Some(0 | 1)), "{ahead:?} writes went first");
+}
+
+#[tokio::test]
+async fn every_pool_gets_its_turn_while_nodes_change_faster_than_pools_are_written() {
+    const POOLS: [&str; 5] = ["a", "b", "c", "d", "e"];
+    let s = Scenario::start().await;
+    let mut node = s.node("0").create().await;
+    s.services(&POOLS).await;
+    let ingress = POOLS.iter().fold(unchecked(&s, "web"), |ingress, name| {
+        ingress.route("web.test", &format!("/{name}"), name)
+    });
+    s.apply(&ingress).await;
+    let octavia = Proxy::start(Server::Octavia).await;
+    let _controller = s.config().own_nodes().through(&octavia).start();
+    let last = s.address(&ingress).await.http("web.test", "/e");
+
+    // Each write lasts long enough for the next node to come, which outdates all pools again.
+    let slow = Fault::Slow(Duration::from_secs_f64(CHANGE_DELAY));
+    let writes = octavia.inject(Rule::on("PUT", "members"), slow);
+    for turn in 1..=POOLS.len() {
+        let successor = s.node(&turn.to_string()).create().await;
+        s.delete(&std::mem::replace(&mut node, successor)).await;
+        writes.hit(turn).await;
+    }
+    octavia.heal();
+    last.spreads_over(&[&node.name]).await;
+
+    let calls = octavia.calls().into_iter();
+    let written = calls.filter(|call| call.summary() == "PUT members");
+    let first = written
+        .map(|call| call.path)
+        .take(POOLS.len())
+        .collect_vec();
+    assert!(first.iter().all_unique(), "{first:#?}");
 }
 
 async fn place_pod(s: &Scenario, tenant: &Tenant, address: &str) {
@@ -240,6 +276,67 @@ async fn with_the_policy_quota_full_three_routes_become_two_of_which_one_is_new(
         address.http(host, "/").answers(503).await;
     }
     kept.stop().await.assert_only(&["web"]);
+}
+
+#[tokio::test]
+async fn with_the_policy_quota_full_a_guard_closes_the_open_route_whole() {
+    let s = Scenario::start().await;
+    s.services(&["web", "shop"]).await;
+    let open = member(&s, "a-open")
+        .route("app.test", "/", "web")
+        .route("shop.test", "/", "shop");
+    let admin = member(&s, "b-admin").route("app.test", "/admin", "web");
+    apply_all(&s, &[&open, &admin]).await;
+    let _controller = s.config().start();
+    let address = s.address(&admin).await;
+    let shop = address.http("shop.test", "/").steadily().await;
+
+    s.set_quotas(json!({"l7policy": 3})).await;
+    s.apply(&admin.annotate(&nginx("auth-type"), "basic")).await;
+    for path in ["/admin", "//admin"] {
+        address.verbatim("app.test", path).answers(503).await;
+    }
+    let guarded = address.verbatim("app.test", "//admin").steadily().await;
+
+    s.set_quotas(json!({"l7policy": -1})).await;
+    address.http("app.test", "/").reaches("web").await;
+    assert_eq!(guarded.stop().await.phases(), [503]);
+    shop.stop().await.assert_only(&["shop"]);
+}
+
+#[tokio::test]
+async fn a_namespace_that_is_over_the_quota_holds_up_no_other_and_alone_is_told() {
+    let s = Scenario::start().await;
+    let config = class_group(&s, &[]).await;
+    let (modest, greedy) = (
+        Tenant::create(&s, "modest").await,
+        Tenant::create(&s, "greedy").await,
+    );
+    s.set_quotas(json!({"pool": 1})).await;
+    s.apply(&modest.ingress).await;
+    let _controller = config.start();
+    let address = s.address(&modest.ingress).await;
+
+    s.apply(&greedy.ingress).await;
+    s.event(&greedy.ingress, &["Failed", "Quota has been met"])
+        .await;
+    s.apply(&modest.ingress.clone().route("more.test", "/", "modest"))
+        .await;
+    address.http("more.test", "/").reaches("modest").await;
+    assert_eq!(s.published(&greedy.ingress).await, None);
+    for event in s.events(&modest.ingress).await {
+        assert!(
+            !event.warning && !event.message.contains("greedy"),
+            "{event:?}"
+        );
+    }
+
+    s.set_quotas(json!({"pool": -1})).await;
+    assert_eq!(s.address(&greedy.ingress).await, address);
+    assert_eq!(
+        address.http("greedy.apps.test", "/").outcome().await,
+        "greedy"
+    );
 }
 
 #[tokio::test]

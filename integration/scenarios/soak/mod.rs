@@ -1,4 +1,5 @@
-//! Random edits, node churn, kills and faults, in rounds. After each, everything must come right.
+//! Random edits, replaces, quotas, node churn, kills and faults, in rounds. After each, everything
+//! must come right.
 //!
 //! The seed fixes the changes. Which call a kill or fault meets also depends on timing.
 
@@ -31,7 +32,7 @@ async fn after_edits_kills_and_faults_all_is_routed_and_nothing_is_spare_or_writ
     let s = Scenario::start().await;
     let mut world = World::new(&s, seed).await;
     let proxies = Proxies::start().await;
-    let config = proxies.config(&s).own_nodes().resync_often();
+    let config = proxies.config(&s).own_nodes().own_classes().resync_often();
     let controller = config
         .set("octavia.manage-security-groups", true)
         .set("openstack.request-timeout", "10s")
@@ -54,6 +55,8 @@ async fn after_edits_kills_and_faults_all_is_routed_and_nothing_is_spare_or_writ
 
             // No fresh start for the judging, as it would cure a cache that has gone wrong.
             let calm = Instant::now();
+            world.deletions_end().await;
+            world.lift_quotas().await;
             world.comes_right().await;
             let recovery = calm.elapsed();
             assert_no_writes_at_rest(&s, &proxies, &world).await;
@@ -82,5 +85,9 @@ async fn assert_no_writes_at_rest(s: &Scenario, proxies: &Proxies, world: &World
     let before = state().await;
     s.resyncs(3).await;
     assert_eq!(state().await, before, "the controller writes at rest");
+
+    world.replace_all().await;
+    s.at_rest().await;
+    assert_eq!(proxies.writes(), before.0, "a replace changes the cloud");
     assert_eq!(world.check().await, Ok(()));
 }

@@ -1,4 +1,4 @@
-//! The Ingresses and nodes of the soak, how they change, and what the cloud must then do.
+//! The Ingresses, nodes and quotas of the soak, how they change, and what the cloud must then do.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
@@ -9,29 +9,41 @@ use itertools::Itertools;
 
 use crate::harness::*;
 
-const APPS: [&str; 3] = ["one", "two", "three"];
+/// The first two are in one namespace, and the others in a second.
+const APPS: [&str; 4] = ["one", "two", "three", "four"];
 const SERVICES: [&str; 3] = ["red", "green", "blue"];
 /// An application's hosts are `<this>.<its name>.test`. TLS is for the first.
 const HOSTS: [&str; 2] = ["www", "api"];
 const PATHS: [&str; 3] = ["/", "/a", "/a/b"];
+const QUOTAS: [&str; 4] = ["load_balancer", "pool", "member", "l7policy"];
 const MAX_ROUTES: usize = 3;
 const MAX_NODES: usize = 4;
 /// Above the longest backoff, and the writes that may be left.
 const RECOVERY: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Group {
+    #[default]
+    None,
+    OfNamespace,
+    OfClass,
+}
+
+const GROUPS: [Group; 3] = [Group::None, Group::OfNamespace, Group::OfClass];
 
 #[derive(Clone, Default)]
 struct App {
     /// Services by host and path. Never empty.
     routes: BTreeMap<(&'static str, &'static str), &'static str>,
     certificate: Option<Certificate>,
-    grouped: bool,
-    /// Only outside the group.
+    group: Group,
+    /// Only outside a group.
     public: bool,
 }
 
 impl App {
     fn is_public(&self) -> bool {
-        self.public && !self.grouped
+        self.public && self.group == Group::None
     }
 
     fn route(&mut self, random: &mut Rng) -> String {
@@ -61,6 +73,9 @@ pub struct World<'a> {
     s: &'a Scenario,
     random: Rng,
     authority: Authority,
+    namespaces: [String; 2],
+    /// The IngressClass whose group spans both namespaces.
+    class: String,
     apps: BTreeMap<&'static str, App>,
     /// Each with whether it is ready. The first always is.
     nodes: Vec<(Node, bool)>,
@@ -68,66 +83,96 @@ pub struct World<'a> {
 
 impl<'a> World<'a> {
     pub async fn new(s: &'a Scenario, seed: u64) -> Self {
-        s.services(&SERVICES).await;
-        Self {
+        let namespaces = [s.name.clone(), s.namespace("second").await];
+        for (namespace, name) in namespaces.iter().cartesian_product(SERVICES) {
+            s.apply(&Service::new(namespace, name)).await;
+        }
+        let class = format!("{}-shared", s.name);
+        s.apply(&s.own_class(&class, &[("group", "everyone")]))
+            .await;
+        let mut world = Self {
             s,
             random: Rng::with_seed(seed),
             authority: Authority::generate(),
+            namespaces,
+            class,
             apps: BTreeMap::new(),
             nodes: vec![(s.node("first").create().await, true)],
+        };
+        // So that the shortest soak has a group across namespaces too.
+        for name in [APPS[0], APPS[2]] {
+            world.create(name, Group::OfClass).await;
         }
+        world
+    }
+
+    fn namespace(&self, name: &str) -> &str {
+        &self.namespaces[usize::from(!APPS[..2].contains(&name))]
+    }
+
+    /// With no rules yet.
+    fn ingress(&self, name: &str) -> Ingress {
+        self.s.ingress(name).namespace(self.namespace(name))
     }
 
     /// Makes one random change, and returns it in words.
     pub async fn change(&mut self) -> String {
         let name = pick(&mut self.random, APPS);
         let Some(mut app) = self.apps.get(name).cloned() else {
-            return self.create(name).await;
+            let group = pick(&mut self.random, GROUPS);
+            return self.create(name, group).await;
         };
         let random = &mut self.random;
         let change = match random.u8(..100) {
-            0..35 => app.route(random),
+            0..25 => app.route(random),
             // Switching TLS on or joining a group rewrites every route, so both are kept rare.
-            35..50 if name == APPS[0] => {
+            25..40 if name == APPS[0] => {
                 let host = host(HOSTS[0], name);
                 app.certificate = Some(self.authority.issue(&[&host]));
                 "a new certificate".into()
             }
-            35..50 => app.route(random),
-            50..53 => {
+            25..40 => app.route(random),
+            40..43 => {
                 app.certificate = None;
                 "no TLS".into()
             }
-            53..66 => {
+            43..53 => {
                 app.public ^= true;
                 format!("public: {}", app.public)
             }
-            66..70 => {
-                app.grouped ^= true;
-                format!("grouped: {}", app.grouped)
+            53..60 => {
+                app.group = pick(random, GROUPS.into_iter().filter(|it| *it != app.group));
+                format!("group: {:?}", app.group)
             }
-            70..80 => return self.delete(name).await,
+            60..66 => {
+                self.s.replace(&self.manifest(name, &app)).await;
+                return format!("{name}: replaced unchanged");
+            }
+            66..75 => return self.delete(name).await,
+            75..85 => return self.change_quotas().await,
             _ => return self.churn().await,
         };
-        self.apply(name, app).await;
-        format!("{name}: {change}")
+        let replaces = self.random.u8(..3) == 0;
+        self.write(name, app, replaces).await;
+        format!("{name}: {change}, by a replace: {replaces}")
     }
 
-    async fn create(&mut self, name: &'static str) -> String {
+    async fn create(&mut self, name: &'static str, group: Group) -> String {
         let mut app = App {
+            group,
             public: self.random.bool(),
             ..App::default()
         };
         let routes = app.route(&mut self.random);
         // The last of this name may still be waiting for its finalizer. Users do force that.
         self.strip_finalizer(name).await;
-        self.apply(name, app).await;
-        format!("{name}: created with {routes}")
+        self.write(name, app, false).await;
+        format!("{name}: created with {routes}, group: {group:?}")
     }
 
     async fn delete(&mut self, name: &'static str) -> String {
         self.apps.remove(name);
-        self.s.delete(&self.s.ingress(name)).await;
+        self.s.delete(&self.ingress(name)).await;
         let forced = self.random.u8(..3) == 0;
         if forced {
             self.strip_finalizer(name).await;
@@ -136,30 +181,74 @@ impl<'a> World<'a> {
     }
 
     async fn strip_finalizer(&self, name: &str) {
-        let (api, namespace) = (&lab().ingress_api, &self.s.name);
+        let (api, namespace) = (&lab().ingress_api, self.namespace(name));
         let path = format!("/apis/{api}/namespaces/{namespace}/ingresses/{name}");
         let patch = json!({"metadata": {"finalizers": null}});
         self.s.call("PATCH", &path, &patch).await;
     }
 
-    async fn apply(&mut self, name: &'static str, app: App) {
-        let s = self.s;
-        let mut ingress = s.ingress(name);
+    async fn write(&mut self, name: &'static str, app: App, replaces: bool) {
+        let (s, ingress) = (self.s, self.manifest(name, &app));
+        if let Some(certificate) = &app.certificate {
+            s.apply(&s.secret_in(self.namespace(name), name, certificate))
+                .await;
+        }
+        if replaces {
+            s.replace(&ingress).await;
+        } else {
+            s.apply(&ingress).await;
+        }
+        self.apps.insert(name, app);
+    }
+
+    fn manifest(&self, name: &str, app: &App) -> Ingress {
+        let mut ingress = self.ingress(name);
         for ((at, path), service) in &app.routes {
             ingress = ingress.route(&host(at, name), path, service);
         }
-        if let Some(certificate) = &app.certificate {
-            s.apply(&s.secret(name, certificate)).await;
+        if app.certificate.is_some() {
             ingress = ingress.tls(&[&host(HOSTS[0], name)], name);
-        }
-        if app.grouped {
-            ingress = ingress.annotate("group", "shared");
         }
         if app.is_public() {
             ingress = ingress.annotate("internal", "false");
         }
-        s.apply(&ingress).await;
-        self.apps.insert(name, app);
+        match app.group {
+            Group::None => ingress,
+            Group::OfNamespace => ingress.annotate("group", "shared"),
+            Group::OfClass => ingress.class_name(&self.class),
+        }
+    }
+
+    /// Replaces every Ingress with its own manifest.
+    pub async fn replace_all(&self) {
+        for (name, app) in &self.apps {
+            self.s.replace(&self.manifest(name, app)).await;
+        }
+    }
+
+    /// Lifts all quotas, or sets one to what the Ingresses need now or a little less.
+    async fn change_quotas(&mut self) -> String {
+        if self.random.u8(..3) == 0 {
+            self.lift_quotas().await;
+            return "no quotas".into();
+        }
+        let needed = self.inventory();
+        let ready = self.nodes.iter().filter(|(_, ready)| *ready).count();
+        let counts = [
+            needed.load_balancers,
+            needed.pools,
+            needed.pools * ready,
+            needed.policies,
+        ];
+        let (kind, count) = pick(&mut self.random, QUOTAS.into_iter().zip(counts));
+        let quota = count.saturating_sub(self.random.usize(..2));
+        self.s.set_quotas(json!({kind: quota})).await;
+        format!("a {kind} quota of {quota}")
+    }
+
+    pub async fn lift_quotas(&self) {
+        let unlimited = QUOTAS.into_iter().map(|kind| (kind, -1));
+        self.s.set_quotas(unlimited.collect()).await;
     }
 
     async fn churn(&mut self) -> String {
@@ -182,10 +271,18 @@ impl<'a> World<'a> {
     /// Deletes every Ingress, after which the project must be empty.
     pub async fn clear(&mut self) {
         for name in std::mem::take(&mut self.apps).into_keys() {
-            self.s.delete(&self.s.ingress(name)).await;
+            self.s.delete(&self.ingress(name)).await;
         }
         self.comes_right().await;
         self.s.holds(Inventory::EMPTY).await;
+    }
+
+    /// Waits until the deleted Ingresses are gone, which needs no quota.
+    pub async fn deletions_end(&self) {
+        eventually_within(RECOVERY, "the deletions to end", async || {
+            self.check_names().await
+        })
+        .await;
     }
 
     pub async fn comes_right(&self) {
@@ -198,19 +295,25 @@ impl<'a> World<'a> {
 
     /// The resourceVersion of each Ingress, by name.
     pub async fn versions(&self) -> BTreeMap<String, String> {
-        let (api, namespace) = (&lab().ingress_api, &self.s.name);
-        let path = format!("/apis/{api}/namespaces/{namespace}/ingresses");
+        let (api, mut ingresses) = (&lab().ingress_api, Vec::new());
+        for namespace in &self.namespaces {
+            let path = format!("/apis/{api}/namespaces/{namespace}/ingresses");
+            ingresses.extend(self.s.list(&path).await);
+        }
         let version = |it: &Value| (text(&it["name"]), text(&it["resourceVersion"]));
-        let ingresses = self.s.list(&path).await;
         ingresses
             .iter()
             .map(|it| version(&it["metadata"]))
             .collect()
     }
 
-    pub async fn check(&self) -> Result<(), String> {
+    async fn check_names(&self) -> Result<(), String> {
         let names = self.versions().await.into_keys().collect_vec();
-        same("Ingresses", names, self.apps.keys().copied().collect_vec())?;
+        same("Ingresses", names, self.apps.keys().copied().collect_vec())
+    }
+
+    pub async fn check(&self) -> Result<(), String> {
+        self.check_names().await?;
         same("the inventory", self.s.inventory().await, self.inventory())?;
         for (name, app) in &self.apps {
             self.check_traffic(name, app).await?;
@@ -222,9 +325,10 @@ impl<'a> World<'a> {
         let balancers = self
             .apps
             .iter()
-            .into_group_map_by(|(name, app)| match app.grouped {
-                true => "shared",
-                false => name,
+            .into_group_map_by(|(name, app)| match app.group {
+                Group::None => name,
+                Group::OfNamespace => self.namespace(name),
+                Group::OfClass => self.class.as_str(),
             });
         let mut all = Inventory {
             load_balancers: balancers.len(),
@@ -254,7 +358,7 @@ impl<'a> World<'a> {
     }
 
     async fn check_traffic(&self, name: &str, app: &App) -> Result<(), String> {
-        let address = self.s.published(&self.s.ingress(name)).await;
+        let address = self.s.published(&self.ingress(name)).await;
         let address = address.ok_or_else(|| format!("{name} has no address"))?;
         let public = address.to_string().starts_with("10.200.");
         same(&format!("{name} being public"), public, app.is_public())?;
@@ -271,18 +375,26 @@ impl<'a> World<'a> {
             let expected = app.expected(at, path);
             same(&request.to_string(), request.outcome().await, expected)?;
             if app.routes.contains_key(&(at, path)) {
-                self.check_nodes(&request).await?;
+                self.check_backends(&request, self.namespace(name)).await?;
             }
         }
         Ok(())
     }
 
-    async fn check_nodes(&self, request: &Request) -> Result<(), String> {
+    async fn check_backends(&self, request: &Request, namespace: &str) -> Result<(), String> {
         let ready = self.nodes.iter().filter(|(_, ready)| *ready);
         let ready: BTreeSet<_> = ready.map(|(node, _)| Some(node.name.clone())).collect();
         let mut seen = BTreeSet::new();
         for _ in 0..2 * MAX_NODES {
-            seen.insert(request.send().await.ok().and_then(|it| it.echo?.node));
+            let echo = request.send().await.ok().and_then(|it| it.echo);
+            if let Some(echo) = &echo {
+                same(
+                    &format!("the namespace behind {request}"),
+                    &*echo.namespace,
+                    namespace,
+                )?;
+            }
+            seen.insert(echo.and_then(|it| it.node));
         }
         same(&format!("the nodes behind {request}"), seen, ready)
     }
