@@ -72,13 +72,10 @@ pub fn patches(facts: &Facts, state: &State, decision: &Decision, delays: &Delay
 
     let mut patches = Vec::new();
     if *mode == Mode::Serve {
-        patches.extend(
-            translation
-                .stale_twins
-                .iter()
-                .cloned()
-                .map(Patch::ApplyService),
-        );
+        // Until Octavia is done, a pool may still use a port that it is seen to have left.
+        let is_due = |twin: &&Twin| !is_pending || !closes_port(twin, inputs);
+        let stale = translation.stale_twins.iter().filter(is_due);
+        patches.extend(stale.cloned().map(Patch::ApplyService));
     }
     if is_removed || (is_served && observed.head().is_some() && !is_pending) {
         let unused = inputs.unused_twins(key, &translation.twins, observed.pools());
@@ -113,6 +110,13 @@ pub fn patches(facts: &Facts, state: &State, decision: &Decision, delays: &Delay
     let departed = assignment.departed.iter().filter(is_due).filter(may_go);
     patches.extend(departed.filter_map(|claim| release(assignment, claim)));
     patches
+}
+
+/// Whether writing the twin takes a port from the Service that is there.
+fn closes_port(twin: &Twin, inputs: &Inputs) -> bool {
+    let existing = inputs.resources.services.get(&twin.name).into_iter();
+    let mut ports = existing.flat_map(|it| &it.ports);
+    ports.any(|old| twin.ports.iter().all(|port| port.port != old.port))
 }
 
 /// Whether a departed Ingress may be let go of, on a load balancer that stays.
