@@ -45,13 +45,14 @@ impl Authority {
 
     /// A certificate that parses and that HAProxy rejects, as its signature algorithm is unknown.
     pub fn issue_unloadable(&self, hosts: &[&str]) -> Certificate {
-        const ECDSA_WITH_SHA256: [u8; 8] = [0x2a, 0x86, 0x48, 0xce, 0x3d, 4, 3, 2];
+        /// The OID of ECDSA with SHA-2, less the last number, which names the digest.
+        const ECDSA: [u8; 7] = [0x2a, 0x86, 0x48, 0xce, 0x3d, 4, 3];
         let Certificate {
             mut der, key_pem, ..
         } = self.issue(hosts);
-        for end in ECDSA_WITH_SHA256.len()..der.len() {
-            if der[..end].ends_with(&ECDSA_WITH_SHA256) {
-                der[end - 1] = 99;
+        for at in 0..der.len() {
+            if der[..at].ends_with(&ECDSA) {
+                der[at] = 99;
             }
         }
         let lines: Vec<_> = der

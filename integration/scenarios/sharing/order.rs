@@ -10,6 +10,7 @@ use itertools::Itertools;
 use super::*;
 use crate::addresses::{assert_held_and_detached, delete, floating_ip, public, public_at};
 use crate::options::nginx;
+use crate::security_groups::opens_only;
 
 const CHANGE_DELAY: f64 = 1.0;
 
@@ -170,6 +171,24 @@ async fn on_a_slow_cloud_a_floating_ip_moves_only_to_a_load_balancer_that_serves
 
     delete(&s, &grouped).await;
     assert_held_and_detached(&s, address).await;
+}
+
+#[tokio::test]
+async fn on_a_slow_cloud_the_security_group_keeps_a_node_port_until_the_pool_has_left_it() {
+    let s = Scenario::exclusive().await;
+    s.node("a").create().await;
+    s.services(&["old", "new"]).await;
+    let to = |service| unchecked(&s, "web").route("web.test", "/", service);
+    s.apply(&to("old")).await;
+    let config = s.config().own_nodes();
+    let _controller = config.set("octavia.manage-security-groups", true).start();
+    let request = s.address(&to("old")).await.http("web.test", "/");
+    opens_only(&s, &["old"]).await;
+
+    s.set_delays(0.0, 3.0 * CHANGE_DELAY);
+    s.apply(&to("new")).await;
+    opens_only(&s, &["new"]).await;
+    assert_eq!(request.outcome().await, "new", "its rule went too early");
 }
 
 /// A load balancer on one node, for a Service `gone` that is about to be deleted.
@@ -375,6 +394,10 @@ async fn a_managed_node_port_stays_until_the_pool_has_left_it() {
 
     octavia.heal();
     eventually_eq("the managed ports", [8080], &ports).await;
-    assert_eq!(request.echo().await.port, 8080);
+    assert_eq!(
+        request.echo().await.port,
+        8080,
+        "the old port closed before Octavia was done"
+    );
     traffic.stop().await.assert_only(&[&managed]);
 }
