@@ -101,6 +101,15 @@ impl Firewall {
         }
     }
 
+    /// As [`Self::set`], but takes away none of the ports and members that were set before.
+    pub fn widen(&self, key: &Key, mut access: Access) {
+        if let Some((Some(old), _)) = self.wanted.borrow().get(key) {
+            access.ports.extend(old.ports.iter().cloned());
+            access.members.extend(&old.members);
+        }
+        self.set(key, Some(access));
+    }
+
     pub fn forget(&self, key: &Key) {
         self.wanted.borrow_mut().remove(key);
     }

@@ -314,10 +314,12 @@ impl Worker<'_> {
         let is_held = plan.hold.as_ref().is_some_and(|it| !it.is_passing());
         let desired =
             (decision.mode == Mode::Serve && !is_held).then_some(&decision.translation.desired);
-        firewall.set(
-            &self.key,
-            Some(Access::new(site, desired, &view.observed, replaces)),
-        );
+        let access = Access::new(site, desired, &view.observed, replaces);
+        // Until Octavia is done, a pool may still use members that it is seen to have lost.
+        match view.observed.head().map(|head| head.status) {
+            Some(Status::Updating) => firewall.widen(&self.key, access),
+            _ => firewall.set(&self.key, Some(access)),
+        }
         let subject = schedule::Subject::SecurityGroup;
         if self.failures.retry_at(&subject, Instant::now()).is_none() {
             match firewall.apply(&self.key, identity, cloud).await {
