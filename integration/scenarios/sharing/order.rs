@@ -105,12 +105,13 @@ async fn on_a_slow_cloud_one_namespaces_pod_churn_starves_nobody() {
     };
     let (leaver, newcomer) = (route("leaver"), route("newcomer"));
     apply_all(&s, &[&busy.ingress, &calm.ingress, &leaver]).await;
-    let _controller = config.start();
+    let octavia = Proxy::start(Server::Octavia).await;
+    let _controller = config.through(&octavia).start();
     let address = s.address(&leaver).await;
     s.address(&calm.ingress).await;
 
     s.set_delays(0.0, CHANGE_DELAY);
-    let octavia = s.calls(Server::Octavia);
+    let writes = octavia.inject(Rule::writes(), Fault::Pass);
     let churn = async {
         let mut pace = tokio::time::interval(Duration::from_secs_f64(CHANGE_DELAY / 2.0));
         for number in (4..255).cycle() {
@@ -119,15 +120,12 @@ async fn on_a_slow_cloud_one_namespaces_pod_churn_starves_nobody() {
         }
     };
     let others = async {
-        until("the churn's first write", async || {
-            !octavia.writes().is_empty()
-        })
-        .await;
+        writes.hit(1).await;
         place_pod(&s, &calm, &pod(2)).await;
         s.apply(&newcomer).await;
         s.delete(&leaver).await;
+        let earlier = octavia.calls().len();
 
-        address.http("calm.apps.test", "/").reaches("calm").await;
         assert_eq!(s.address(&newcomer).await, address);
         let echo = address.http("newcomer.test", "/").echo().await;
         assert_eq!(echo.address.to_string(), pod(2));
@@ -138,6 +136,19 @@ async fn on_a_slow_cloud_one_namespaces_pod_churn_starves_nobody() {
             Some(answer.echo?.address.to_string())
         })
         .await;
+
+        // One write may have been chosen before the watch brought the edits.
+        let later = octavia.calls().split_off(earlier).into_iter();
+        let is_churn = |call: &Call| {
+            call.body.contains("10.244.0.") && !call.body.contains(&format!("\"{}\"", pod(2)))
+        };
+        let turns = later
+            .filter(Call::is_write)
+            .map(|it| is_churn(&it))
+            .collect_vec();
+        let others_last = turns.iter().rposition(|is_churn| !is_churn).unwrap();
+        let twice = turns[1..others_last].windows(2).any(|it| it[0] && it[1]);
+        assert!(!twice, "the churn had two turns in a row: {turns:?}");
     };
     tokio::select! {
         () = others => {}
