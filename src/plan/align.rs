@@ -1,5 +1,6 @@
 //! Which of a listener's policies stands for which route.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use itertools::Itertools;
@@ -131,7 +132,8 @@ fn best_draft(
         .iter()
         .enumerate()
         .filter(|(_, (_, policy))| fits(policy));
+    // Of equals the first, or two routes would take each other's draft each time that one is moved.
     fitting
-        .max_by_key(|(_, (_, policy))| policy.rules.len())
+        .min_by_key(|(_, (_, policy))| Reverse(policy.rules.len()))
         .map(|(at, _)| at)
 }
