@@ -62,11 +62,12 @@ impl Owner {
         let (name, before, first) = load_balancer.rsplit('_').map(str::to_owned).next_tuple()?;
         let owners = [
             Self::alone(&Name::new(before, &name)),
+            // First, as a group without a namespace would have the same key.
+            Self::ClassGroup { name: name.clone() },
             Self::Group {
                 namespace: first,
-                name: name.clone(),
+                name,
             },
-            Self::ClassGroup { name },
         ];
         owners.into_iter().find(|owner| owner.key() == *key)
     }
