@@ -304,7 +304,7 @@ fn repair(
 }
 
 /// Everything else inside Octavia that changes how a request is answered. Also returns the pools
-/// whose guard cannot be written.
+/// that are to be emptied, because their routes cannot be guarded or removed.
 fn serve<'a>(
     context: &'a Context<'a>,
     desired: &'a Desired,
@@ -321,7 +321,7 @@ fn serve<'a>(
     http.prepare(script);
 
     let alignments = BTreeMap::from([https.alignment(), http.alignment()]);
-    let pairs = pairing::pair(context.owner, desired, load_balancer, &alignments);
+    let pairs = pairing::pair(context, desired, load_balancer, &alignments);
     let guards = alignments.values().flat_map(|it| it.unsettled());
     let awaiting_guard = guards.flat_map(|route| &route.protects).collect();
     let mut pools = Pools::new(
@@ -339,7 +339,20 @@ fn serve<'a>(
     http.remove_routes(&pools, script);
     http.finish(script);
     https.finish(script);
+    if script.after_all(|_| true) == Readiness::Blocked {
+        unguarded.extend(departed_pools(desired, observed));
+    }
     (pools, unguarded)
+}
+
+/// The pools in use of the Ingresses that have left. Their routes go only once those that take
+/// over are in place, which a blocked step may prevent.
+fn departed_pools(desired: &Desired, observed: &Observed) -> Vec<Id> {
+    let backends = desired.backends.values();
+    let staying: HashSet<_> = backends.filter_map(|it| it.source.as_ref()).collect();
+    let has_left = |pool: &&Pool| pool.ingress().is_some_and(|it| !staying.contains(&it));
+    let pools = observed.routed_pools().filter(has_left);
+    pools.map(|pool| pool.id.clone()).collect()
 }
 
 /// Adopts the load balancer, or follows a new `cluster-name` or `ingress.class`.

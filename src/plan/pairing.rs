@@ -6,10 +6,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::net::SocketAddr;
 
-use super::Readiness;
 use super::align::Alignment;
 use super::scope::{Scope, Unfinished};
-use crate::balancer::{Backend, Desired, Id, LoadBalancer, Owner, Pool, Port};
+use super::{Context, Readiness};
+use crate::balancer::{Backend, Desired, Id, LoadBalancer, Pool, Port, Revocation};
 
 /// The pool of one backend.
 #[derive(Clone, Copy)]
@@ -21,7 +21,7 @@ pub(super) struct Pair<'a> {
 
 /// The pools by the names of their backends.
 pub(super) fn pair<'a>(
-    owner: &Owner,
+    context: &Context<'_>,
     desired: &'a Desired,
     load_balancer: &'a LoadBalancer,
     alignments: &BTreeMap<Port, &Alignment<'a>>,
@@ -29,7 +29,7 @@ pub(super) fn pair<'a>(
     let traffic = Traffic::new(desired, load_balancer, alignments);
     let mut pairing = Pairing {
         desired,
-        is_group: owner.ingress().is_none(),
+        is_group: context.owner.ingress().is_none(),
         pools: &load_balancer.pools,
         paired: BTreeMap::new(),
         taken: HashSet::new(),
@@ -42,6 +42,10 @@ pub(super) fn pair<'a>(
         !pool.borrowed && same_servers(pool, backend)
     });
     pairing.pass_by_members();
+    // Once all its pods have been replaced, only its name tells a pool's Service.
+    pairing.pass(by_name, |pool, _| {
+        matches!(context.revocations.get(&pool.id), Some(Revocation::Stale(it)) if it.len() == pool.members.len())
+    });
     pairing.pass(by_name, |pool, _| {
         traffic.wanted_by_users(pool).next().is_none()
     });
