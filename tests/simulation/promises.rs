@@ -1,0 +1,352 @@
+//! What must hold across each write, and once the controller rests. Numbered as in the manual.
+
+use itertools::{Itertools, izip};
+use octavia_ingress_controller::balancer::{FloatingIp, Id, Observed, Owner, Status, Step};
+
+use crate::cloud::{Job, loaded};
+use crate::cluster::SERVICES;
+use crate::tenants::{Tenant, Wishes};
+use crate::traffic::{Answer, Outcome, REQUESTS, Request, Traffic, UNAVAILABLE};
+use crate::world::{Checked, World, broken};
+
+/// A way in which a request gets further than it may.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Breach {
+    /// It reaches a Service past an allow-list or authentication.
+    Unguarded,
+    /// It reaches an internal Ingress through a floating IP.
+    Public,
+    /// It goes to a member whose port or address its Service has given up.
+    Stale,
+}
+
+fn breach(wishes: &Wishes, traffic: &Traffic, request: &Request, it: Outcome) -> Option<Breach> {
+    if it.is_stale {
+        return Some(Breach::Stale);
+    }
+    let services = Some(it.answer.services()).filter(|it| *it != 0)?;
+    let (tenant, list) = (
+        &wishes.tenants[&it.ingress?],
+        &traffic.allowed[&request.port],
+    );
+    // The routes of an Ingress that has gone keep the protection that they had, and no more.
+    let is_here = tenant.must_be_on(wishes.owner);
+    let passes = |(guard, service): (&Tenant, usize)| {
+        services & 1 << service != 0 && !guard.is_protected_by(list)
+    };
+    if is_here && (!tenant.is_protected_by(list) || wishes.guard_of(request).is_some_and(passes)) {
+        return Some(Breach::Unguarded);
+    }
+    (is_here && traffic.floating_ip.is_some() && !tenant.is_public()).then_some(Breach::Public)
+}
+
+/// The first request that gets further than it may.
+pub fn first_breach(wishes: &Wishes, traffic: &Traffic) -> Option<String> {
+    let mut all = REQUESTS.iter().zip(&traffic.outcomes);
+    all.find_map(|(request, outcome)| {
+        let breach = breach(wishes, traffic, request, *outcome)?;
+        Some(format!("{request} is {breach:?}"))
+    })
+}
+
+/// One write, judged by the cluster as it is when the write is sent.
+pub struct Write<'a> {
+    pub wishes: Wishes<'a>,
+    pub step: &'a Step,
+    pub observed: &'a Observed,
+    pub before: &'a Traffic,
+    pub after: &'a Traffic,
+    /// True if the cloud has lately refused or failed a write to this load balancer.
+    pub is_hindered: bool,
+    /// True if that was a policy, for the quota.
+    pub lacks_policies: bool,
+}
+
+impl Write<'_> {
+    pub fn check(&self, world: &World) -> Checked {
+        self.check_addresses(world)?;
+        self.check_neighbours(world)?;
+        let (before, after) = (self.before, self.after);
+        let is_as_exposed =
+            before.allowed == after.allowed && before.floating_ip == after.floating_ip;
+        for (request, old, new) in izip!(&*REQUESTS, &before.outcomes, &after.outcomes) {
+            if old != new || !is_as_exposed {
+                self.check_exposure(request, *old, *new)?;
+            }
+            if old.answer != new.answer {
+                self.check_route(request, *old, *new)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Promises 3 and 7: no write lets a request further than it may go.
+    fn check_exposure(&self, request: &Request, old: Outcome, new: Outcome) -> Checked {
+        let Some(now) = breach(&self.wishes, self.after, request, new) else {
+            return Ok(());
+        };
+        match now {
+            _ if breach(&self.wishes, self.before, request, old).is_some() => Ok(()),
+            Breach::Unguarded => broken(3, format!("{request} reaches {} unguarded", new.answer)),
+            Breach::Public => broken(7, format!("{request} is internal, and made public")),
+            // The next step drops the member. Where it leads elsewhere, promise 1 is broken.
+            Breach::Stale => Ok(()),
+        }
+    }
+
+    /// Promises 1, 2 and 6: an answer changes only to one that is asked for.
+    fn check_route(&self, request: &Request, old: Outcome, new: Outcome) -> Checked {
+        let wishes = &self.wishes;
+        let wanted = wishes.answers(request, self.before);
+        // A pool whose pods have moved is still that of its Service.
+        let before = old.answer.services() | old.named.filter(|_| old.is_stale).unwrap_or(0);
+        let services = wanted.iter().fold(before, |all, it| all | it.services());
+        let is_fine = match new.answer {
+            answer if wanted.contains(&answer) => true,
+            // No client knows the address of a load balancer that did not answer yet.
+            UNAVAILABLE if self.before.allowed.is_empty() => true,
+            // A route that is refused does not keep its port closed.
+            UNAVAILABLE if old.answer == Answer::Refused => self.is_hindered,
+            // A full quota refuses a route until the one that it replaces has gone.
+            _ if self.lacks_policies && matches!(self.step, Step::DeletePolicy { .. }) => true,
+            UNAVAILABLE => self.may_close(old),
+            // Member by member, a pool has both the old and the new for a while.
+            Answer::From(now) => now & !services == 0,
+            Answer::Refused | Answer::Redirect => false,
+        };
+        if is_fine {
+            return Ok(());
+        }
+        let is_stranger = |it| !wishes.tenants[&it].stays.contains_key(wishes.owner);
+        let promise = match new.ingress {
+            Some(it) if is_stranger(it) && !self.before.serves(it) => 6,
+            _ if wanted == [UNAVAILABLE] && new.answer.services() != 0 => 2,
+            _ => 1,
+        };
+        let (old, new, wanted) = (old.answer, new.answer, wanted.iter().join(" or "));
+        let how = format!("{request} goes from {old} to {new}, not to {wanted}");
+        broken(promise, how)
+    }
+
+    /// Whether promise 4 lets a request get 503 on the way to its new route.
+    fn may_close(&self, old: Outcome) -> bool {
+        let Some(tenant) = old.ingress.map(|it| &self.wishes.tenants[&it]) else {
+            return false;
+        };
+        let own = ((1 << SERVICES) - 1) << (tenant.namespace() * SERVICES);
+        let mut neighbours = self.wishes.tenants.values();
+        let has_guard = neighbours.any(|it| it.namespace() == tenant.namespace() && it.has_guard());
+        let has_frozen = (self.wishes.members()).any(|it| !it.is_ours(self.wishes.cluster));
+        old.answer.services() & own == 0
+            || tenant.manifest.auth
+            || self.wishes.may_leave_out(tenant, self.before)
+            // A pool is emptied if its guard's route cannot be written.
+            || (self.is_hindered && has_guard)
+// So is that of an Ingress which has gone, if its routes cannot be replaced.
+|| (!tenant.must_be_on(self.wishes.owner) && (self.is_hindered || has_frozen))
+    }
+
+    /// Promise 7: a group keeps its exposure and its address for a member that has what it asked for.
+    fn check_neighbours(&self, world: &World) -> Checked {
+        let (owner, before, after) = (self.wishes.owner, self.before, self.after);
+        let keeps_list = |(port, list)| before.allowed.get(port).is_none_or(|old| old == list);
+        if owner.ingress().is_some()
+            || (before.floating_ip == after.floating_ip && after.allowed.iter().all(keeps_list))
+        {
+            return Ok(());
+        }
+        let address = before.floating_ip.or(self.observed.head().unwrap().vip);
+        let content = self.wishes.members().find(|it| {
+            it.is_served_as_asked(owner, before) && world.cluster.address(&it.name) == address
+        });
+        // What a class sets holds for all.
+        let is_classes = self.wishes.members().any(|it| {
+            it.class.is_some_and(|class| {
+                (class.public && before.floating_ip.is_none())
+                    || class
+                        .floating_ip
+                        .is_some_and(|it| Some(it) != before.floating_ip)
+            })
+        });
+        match content.filter(|_| !is_classes) {
+            Some(it) => broken(7, format!("{} loses its exposure or address", it.name)),
+            None => Ok(()),
+        }
+    }
+
+    /// Promises 8 and 9.
+    fn check_addresses(&self, world: &World) -> Checked {
+        let (owner, head) = (self.wishes.owner, self.observed.head());
+        let mut bound = self.wishes.members().filter(|it| it.must_be_on(owner));
+        let find = |id: &Id| world.cloud.floating_ips.iter().find(|it| it.id == *id);
+        match self.step {
+            Step::DeleteLoadBalancer { .. } if head.unwrap().status != Status::Error => {
+                if let Some(tenant) = bound.next() {
+                    return broken(8, format!("{} loses its load balancer", tenant.name));
+                }
+            }
+            Step::MarkFloatingIp { id, .. }
+            | Step::ReleaseFloatingIp { id }
+            | Step::DeleteSecret { id }
+                if world.is_foreign(id) =>
+            {
+                return broken(9, "that is not ours");
+            }
+            Step::DetachFloatingIp { id } | Step::ReleaseFloatingIp { id } => {
+                let address = find(id).map(|it| it.address);
+                let is_release = matches!(self.step, Step::ReleaseFloatingIp { .. });
+                let holder = bound.find(|it| {
+                    let named = it.named(owner);
+                    let is_asked_for = match owner.ingress() {
+                        Some(_) if named.is_none() => !find(id).is_some_and(is_users),
+                        _ => named == address,
+                    };
+                    world.cluster.address(&it.name) == address
+                        && it.is_public()
+                        && is_asked_for
+                        && (owner.ingress().is_some() || (is_release && named.is_some()))
+                });
+                if let Some(tenant) = holder {
+                    return broken(8, format!("{} loses its address", tenant.name));
+                }
+            }
+            Step::AttachFloatingIp { id, .. } => self.check_move(find(id).unwrap(), world)?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn check_move(&self, ip: &FloatingIp, world: &World) -> Checked {
+        let (owner, class) = (self.wishes.owner, world.cluster.shared);
+        let is_known = |it: &Tenant| world.cluster.address(&it.name) == Some(ip.address);
+        let is_classes = class.exists && class.floating_ip == Some(ip.address);
+        if is_classes && owner.namespace().is_some() && !self.wishes.members().any(is_known) {
+            return broken(8, "it is the address of the class's group");
+        }
+        if ip.port.is_none() {
+            return Ok(());
+        }
+        let status = self.observed.head().map(|it| it.status);
+        match unanswered(&self.wishes, self.before, |_| true) {
+            _ if status != Some(Status::Active) => broken(8, "the load balancer is not built yet"),
+            Some(request) if !self.wishes.may_be_frozen() => {
+                broken(8, format!("it moves while {request}"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Whether the floating IP was named at some time, which makes it the user's.
+fn is_users(ip: &FloatingIp) -> bool {
+    ip.description.is_empty() || ip.description.contains(" kept]")
+}
+
+/// Promise 8, at the moment when Neutron attaches a floating IP: no other load balancer needs it.
+pub fn check_attach(world: &World, job: &Job) -> Checked {
+    let Step::AttachFloatingIp { id, .. } = &job.step else {
+        return Ok(());
+    };
+    let ip = world.cloud.floating_ips.iter().find(|it| it.id == *id);
+    let address = ip.map(|it| it.address);
+    let is_robbed = |tenant: &&Tenant| {
+        tenant.home().is_some_and(|owner| {
+            let key = world.key(owner);
+            *key != job.key
+                && world.cloud.has_address(key, address)
+                && world.edited_at + 1000 < world.now
+        })
+    };
+    match world.tenants.values().find(is_robbed) {
+        Some(it) => broken(8, format!("{} is robbed of its floating IP", it.name)),
+        None => Ok(()),
+    }
+}
+
+/// The first of these requests that is to reach a Service, and does not.
+pub fn unanswered(
+    wishes: &Wishes,
+    traffic: &Traffic,
+    applies: impl Fn(&Request) -> bool,
+) -> Option<String> {
+    let all = REQUESTS.iter().zip(&traffic.outcomes);
+    let mut all = all.filter(|(request, _)| applies(request) && request.path == request.normalised);
+    all.find_map(|(request, it)| match wishes.answers(request, traffic)[..] {
+        [wanted] if wanted.services() & !it.answer.services() != 0 => {
+            Some(format!("{request} gets {}, not {wanted}", it.answer))
+        }
+        _ => None,
+    })
+}
+
+/// Whether the Ingress is certain to get an address, and shows none of this load balancer.
+pub fn lacks_address(world: &World, tenant: &Tenant, owner: &Owner, traffic: &Traffic) -> bool {
+    let wishes = world.wishes(owner);
+    let may_be_refused = (wishes.members()).any(|it| it.is_public() && it.named(owner).is_some());
+    tenant.home() == Some(owner)
+        && !wishes.may_leave_out(tenant, traffic)
+        && (traffic.floating_ip.is_some() || !may_be_refused)
+        && !(world.cloud).has_address(world.key(owner), world.cluster.address(&tenant.name))
+}
+
+/// Promise 5, with no quota in the way: all is as it was asked for, unless it is frozen.
+pub fn check_rest(world: &World, owner: &Owner) -> Checked {
+    let (wishes, traffic) = (world.wishes(owner), &world.traffic(owner));
+    if wishes.may_be_frozen() {
+        let has_gone = |it: &&Tenant| !it.stays.contains_key(owner) && traffic.serves(it.index);
+        return match world.tenants.values().find(has_gone) {
+            Some(it) => broken(4, format!("{owner} still serves {}", it.name)),
+            None => Ok(()),
+        };
+    }
+    let is_frozen = |it: &Tenant| !it.is_ours(&world.cluster);
+    let frozen = wishes.members().filter(|it| is_frozen(it));
+    let frozen = frozen.map(Tenant::namespace).collect_vec();
+    let mut lodgers = wishes.members().map(Tenant::namespace).collect_vec();
+    lodgers.dedup();
+    for (request, outcome) in REQUESTS.iter().zip(&traffic.outcomes) {
+        let is_idle = outcome.ingress.is_none() && !lodgers.contains(&request.namespace);
+        if is_idle || frozen.contains(&request.namespace) {
+            continue;
+        }
+        let wanted = wishes.answers(request, traffic);
+        if !wanted.contains(&outcome.answer) {
+            let (answer, wanted) = (outcome.answer, wanted.iter().join(" or "));
+            let how = format!("at rest on {owner}, {request} gets {answer}, not {wanted}");
+            return broken(5, how);
+        }
+    }
+    let observed = world.cloud.read(world.key(owner), |_| false);
+    for tenant in wishes.members().filter(|it| it.home() == Some(owner)) {
+        if lacks_address(world, tenant, owner, traffic) {
+            return broken(5, format!("at rest, {} has no address", tenant.name));
+        }
+        if let Some((label, generation)) = tenant.manifest.tls.zip(wishes.certificate(tenant)) {
+            let end = format!("{}{label}{generation}", tenant.namespace());
+            if !wishes.may_leave_out(tenant, traffic)
+                && !loaded(&observed).any(|it| it.ends_with(&end))
+            {
+                return broken(5, format!("at rest, {} lacks its certificate", tenant.name));
+            }
+        }
+    }
+    match observed.head().filter(|_| lodgers.is_empty()) {
+        Some(_) => broken(9, format!("the load balancer of {owner} is left behind")),
+        None => Ok(()),
+    }
+}
+
+/// Promise 9, once every Ingress has been deleted.
+pub fn check_nothing_is_left(world: &World) -> Checked {
+    let World { cloud, cluster, .. } = world;
+    let ips = (cloud.floating_ips.iter()).filter(|it| !world.named.contains(&it.address));
+    let ids = (ips.map(|it| &it.id))
+        .chain(cloud.secrets.iter().map(|it| &it.id))
+        .chain(cloud.balancers.values().map(|it| &it.head.id));
+    let ids = ids.filter(|it| !world.is_foreign(it)).map(Id::to_string);
+    let ingresses = cluster.snapshot.ingresses.keys().map(ToString::to_string);
+    match ids.chain(ingresses).join(", ") {
+        left if left.is_empty() => Ok(()),
+        left => broken(9, format!("left behind: {left}")),
+    }
+}
