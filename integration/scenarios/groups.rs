@@ -155,7 +155,10 @@ async fn the_oldest_member_wins_conflicts_and_a_bad_one_harms_only_itself() {
     for (shy, host) in [(&internal, "internal.test"), (&narrow, "narrow.test")] {
         s.event(shy, &["LeftOut", "a-oldest"]).await;
         assert_eq!(s.published(shy).await, None);
-        assert_eq!(address.http(host, "/").outcome().await, "first");
+        assert_eq!(
+            address.http(host, "/").outcome().await,
+            Outcome::Status(503)
+        );
     }
 
     for fault in [

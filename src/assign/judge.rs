@@ -39,8 +39,12 @@ pub(super) fn judge(
     if ingress.deleting && stored.is_none() && !ingress.is_held() {
         return None;
     }
-    let stored = stored.or_else(|| recover(identity, history, ingress, &selection, served));
-    let stored = stored.map(|record| record.corrected(ingress, served));
+    let stored = match stored {
+        // A load balancer that has let go of it may still have its routes.
+        Some(record) if ingress.deleting => Some(record),
+        stored => (stored.or_else(|| recover(identity, history, ingress, &selection, served)))
+            .map(|record| record.corrected(ingress, served)),
+    };
     let judged = |class, record, standing| {
         let participant = Participant {
             ingress: Arc::clone(ingress),

@@ -381,6 +381,10 @@ pub fn pool_words(name: &str) -> Vec<&str> {
     words.into_iter().flatten().collect()
 }
 
+pub fn may_be_shortened(name: &str) -> bool {
+    name.len() == MAX_TEXT
+}
+
 pub fn is_pool_name(name: &str) -> bool {
     name.starts_with(PREFIX)
 }

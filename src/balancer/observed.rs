@@ -44,6 +44,39 @@ impl Observed {
         self.load_balancer.as_ref().map_or(&[], |lb| &lb.listeners)
     }
 
+    /// Whether a listener takes connections.
+    pub fn is_answering(&self) -> bool {
+        let is_going = self
+            .head()
+            .is_some_and(|head| head.status == Status::Deleting);
+        !is_going && self.listeners().iter().any(|it| it.config.enabled)
+    }
+
+    /// A small copy: the listeners' settings, the pools' names and the floating IPs.
+    pub fn settings(&self) -> Self {
+        let listener = |it: &Listener| Listener {
+            id: it.id.clone(),
+            config: it.config.clone(),
+            policies: Vec::new(),
+            ..*it
+        };
+        let pool = |it: &Pool| Pool {
+            name: it.name.clone(),
+            ..Pool::default()
+        };
+        let load_balancer = self.head().map(|head| LoadBalancer {
+            head: head.clone(),
+            listeners: self.listeners().iter().map(listener).collect(),
+            pools: self.pools().iter().map(pool).collect(),
+            ..LoadBalancer::default()
+        });
+        Self {
+            load_balancer,
+            floating_ips: self.floating_ips.clone(),
+            ..Self::default()
+        }
+    }
+
     /// The pools that a live policy or a default leads to.
     pub fn routed_pools(&self) -> impl Iterator<Item = &Pool> {
         let routed = self.listeners().iter().flat_map(|listener| {

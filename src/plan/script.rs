@@ -172,6 +172,8 @@ pub struct Obstacles {
     pub frozen: Vec<Name>,
     /// The same holds for the whole load balancer.
     pub all_frozen: bool,
+    /// These Ingresses may yet be restored. They are frozen, and keep their routes too.
+    pub awaited: Vec<Name>,
 }
 
 /// A step that the cloud keeps refusing.
@@ -184,7 +186,8 @@ pub struct RefusedStep {
 
 impl Obstacles {
     pub fn is_frozen(&self, source: Option<&Name>) -> bool {
-        self.all_frozen || source.is_some_and(|it| self.frozen.contains(it))
+        self.all_frozen
+            || source.is_some_and(|it| self.frozen.contains(it) || self.awaited.contains(it))
     }
 
     /// Whether a quota keeps this Ingress from adding a policy or a rule.
@@ -196,7 +199,16 @@ impl Obstacles {
         })
     }
 
-    fn block(&self, key: &StepKey, source: Option<&Name>) -> bool {
+    fn block(
+        &self,
+        key: &StepKey,
+        Terms {
+            source, urgency, ..
+        }: Terms,
+    ) -> bool {
+        if urgency == Urgency::Remove && source.is_some_and(|it| self.awaited.contains(it)) {
+            return true;
+        }
         let refuses = |refused: &RefusedStep| {
             refused.key == *key
                 || (refused.for_quota
@@ -284,7 +296,7 @@ impl<'a> Script<'a> {
             object,
             takes_away: terms.urgency.takes_away(),
         };
-        let readiness = match self.obstacles.block(&key, terms.source) {
+        let readiness = match self.obstacles.block(&key, terms) {
             true => Readiness::Blocked,
             false => terms.after.max(self.prerequisites),
         };
@@ -314,10 +326,13 @@ impl<'a> Script<'a> {
     }
 
     /// The readiness of a step that lets more clients in. It follows every change to the routes,
-    /// except that one Ingress whose additions are refused does not hold it up.
+    /// except that one that is frozen, or whose additions are refused, does not hold it up.
     pub fn after_routing(&self) -> Readiness {
         self.after_all(|planned| match planned.urgency {
             Urgency::Serve => planned.readiness != Readiness::Blocked || planned.source.is_none(),
+            Urgency::Remove if planned.readiness == Readiness::Blocked => {
+                !self.obstacles.is_frozen(planned.source.as_ref())
+            }
             urgency => matches!(urgency, Urgency::Close | Urgency::Remove),
         })
     }

@@ -8,18 +8,17 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ipnet::IpNet;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
-use super::Inputs;
+use super::{Inputs, Memory};
 use crate::assign::{Assignment, Claim};
-use crate::balancer::{Capabilities, Id, Identity, Key, Observed, Owner, Revocation, Site};
-use crate::model::{Name, STATE};
+use crate::balancer::{
+    Capabilities, Head, Id, Identity, Key, Observed, Owner, Pool, Revocation, Site,
+};
+use crate::model::{Ingress, Name, STATE};
 use crate::plan::{self, Farewell, Obstacles, Plan, Planned};
 use crate::schedule::Failures;
 use crate::translate::{self, Participant, Reason, Settings, Translation};
-
-/// How long a load balancer waits for its Ingresses to be restored, in a cluster that was rebuilt.
-const KEPT_FOR: SignedDuration = SignedDuration::from_hours(24);
 
 /// The config, the cloud's properties and the time.
 #[derive(Clone, Debug)]
@@ -54,8 +53,7 @@ pub struct State<'a> {
     pub failures: &'a Failures,
     /// See [`super::Reservations::against`].
     pub reserved: &'a BTreeSet<IpAddr>,
-    /// When this process last saw an Ingress for it, or else first saw it.
-    pub wanted_at: Timestamp,
+    pub memory: &'a Memory,
 }
 
 #[derive(Debug, Default)]
@@ -100,8 +98,16 @@ impl Warning {
 }
 
 pub fn decide(facts: &Facts, state: &State) -> Decision {
+    let mut routed = state.inputs.assignment.iter().flat_map(Assignment::routed);
+    if let (None, Some(head), Some(until)) = (
+        routed.next(),
+        state.observed.head(),
+        waits_until(facts, state),
+    ) {
+        return keep(facts, state, head, until);
+    }
     let Some(assignment) = &state.inputs.assignment else {
-        return garbage(facts, state);
+        return removal(facts, state, None);
     };
     let wrong_project: Vec<_> = assignment
         .claims()
@@ -118,7 +124,14 @@ pub fn decide(facts: &Facts, state: &State) -> Decision {
     let mut decision = if assignment.claims().next().is_none() {
         Decision::default()
     } else if assignment.routed().next().is_none() {
-        removal(facts, state, &assignment)
+        let (address, keep_address) = assignment.last_wishes();
+        let farewell = Farewell {
+            owner: &assignment.owner,
+            address,
+            keep_address,
+        };
+        // What goes by the name is then someone else's, secrets included.
+        removal(facts, state, state.taken.is_none().then_some(farewell))
     } else if let Some(why) = state.taken {
         Decision {
             warnings: vec![Warning::new(None, "NameTaken", why)],
@@ -137,21 +150,46 @@ pub fn decide(facts: &Facts, state: &State) -> Decision {
     }
 }
 
-/// The decision for a load balancer that no Ingress has to do with.
-fn garbage(facts: &Facts, state: &State) -> Decision {
-    let until = state
-        .wanted_at
-        .saturating_add(KEPT_FOR)
-        .unwrap_or(Timestamp::MAX);
-    let is_kept = |_: &_| facts.inherits_cluster_id && facts.now < until;
-    let Some(head) = state.observed.head().filter(is_kept) else {
-        return Decision {
-            mode: Mode::Remove,
-            plan: plan::removal(facts.identity, state.key, None, state.observed),
-            ..Decision::default()
-        };
-    };
+/// Until when the load balancer waits for Ingresses to be restored.
+fn waits_until(facts: &Facts, state: &State) -> Option<Timestamp> {
+    state
+        .memory
+        .waits_until(facts.now)
+        .filter(|_| facts.inherits_cluster_id)
+}
+
+fn keep(facts: &Facts, state: &State, head: &Head, until: Timestamp) -> Decision {
+    let message = format!(
+        "load balancer {} ({}) has no Ingress. Since cluster-id is not this cluster's own, it is kept until {until:.0} \
+         with its pools emptied, in case its Ingress is restored",
+        head.name, head.id
+    );
     // Its node ports and pod addresses are those of the old cluster.
+    let mut plan = emptying(facts, state);
+    plan.in_flight = state.in_flight.cloned();
+    Decision {
+        mode: Mode::Keep(until),
+        plan,
+        warnings: vec![Warning::new(None, "Kept", message)],
+        ..Decision::default()
+    }
+}
+
+fn removal(facts: &Facts, state: &State, farewell: Option<Farewell>) -> Decision {
+    let mut plan = plan::removal(facts.identity, state.key, farewell, state.observed);
+    // Its Services may be gone, and it may be here for long.
+    if !state.failures.refused_steps(facts.instant).is_empty() {
+        plan.steps.splice(..0, emptying(facts, state).steps);
+    }
+    Decision {
+        mode: Mode::Remove,
+        plan,
+        ..Decision::default()
+    }
+}
+
+/// The steps that empty all our pools.
+fn emptying(facts: &Facts, state: &State) -> Plan {
     let pools = state
         .observed
         .pools()
@@ -160,36 +198,15 @@ fn garbage(facts: &Facts, state: &State) -> Decision {
     let revocations = pools
         .map(|pool| (pool.id.clone(), Revocation::Closed))
         .collect();
-    let message = format!(
-        "load balancer {} ({}) has no Ingress. Since cluster-id is not this cluster's own, it is kept until {until:.0} \
-         with its pools emptied, in case its Ingress is restored",
-        head.name, head.id
-    );
-    let owner = Owner::ClassGroup {
+    let nobody = Owner::ClassGroup {
         name: String::new(),
     };
-    Decision {
-        mode: Mode::Keep(until),
-        plan: only_revocations(facts, state, &owner, &revocations),
-        warnings: vec![Warning::new(None, "Kept", message)],
-        ..Decision::default()
-    }
-}
-
-fn removal(facts: &Facts, state: &State, assignment: &Assignment) -> Decision {
-    let (address, keep_address) = assignment.last_wishes();
-    let farewell = Farewell {
-        owner: &assignment.owner,
-        address,
-        keep_address,
-    };
-    // What goes by the name is then someone else's, secrets included.
-    let farewell = state.taken.is_none().then_some(farewell);
-    Decision {
-        mode: Mode::Remove,
-        plan: plan::removal(facts.identity, state.key, farewell, state.observed),
-        ..Decision::default()
-    }
+    only_revocations(
+        facts,
+        state,
+        state.inputs.owner().unwrap_or(&nobody),
+        &revocations,
+    )
 }
 
 fn serve(facts: &Facts, state: &State, assignment: &Assignment) -> Decision {
@@ -199,7 +216,15 @@ fn serve(facts: &Facts, state: &State, assignment: &Assignment) -> Decision {
         failures,
         ..
     } = *state;
-    let (owner, participants) = (&assignment.owner, &participants(assignment, observed));
+    let awaited: Vec<_> = waits_until(facts, state)
+        .iter()
+        .flat_map(|_| state.memory.unseen())
+        .cloned()
+        .collect();
+    let (owner, participants) = (
+        &assignment.owner,
+        &participants(assignment, &awaited, observed),
+    );
     let obstacles = Obstacles {
         refused: failures.refused_steps(facts.instant),
         frozen: assignment
@@ -208,6 +233,7 @@ fn serve(facts: &Facts, state: &State, assignment: &Assignment) -> Decision {
             .map(|(it, _)| it.ingress().name.clone())
             .collect(),
         all_frozen: assignment.is_frozen(),
+        awaited,
     };
     if obstacles.all_frozen
         && participants
@@ -233,7 +259,7 @@ fn serve(facts: &Facts, state: &State, assignment: &Assignment) -> Decision {
             .flatten()
             .any(|it| it.fingerprint == fingerprint)
     };
-    let translation = translate::translate(&translate::Input {
+    let mut translation = translate::translate(&translate::Input {
         owner,
         participants,
         guarded: &inputs.guarded,
@@ -241,12 +267,25 @@ fn serve(facts: &Facts, state: &State, assignment: &Assignment) -> Decision {
         resources: &inputs.resources,
         settings: facts.settings,
         observed,
+        former: state.memory.former(),
         capabilities: &capabilities,
         vip_subnet: facts.vip_subnet,
         member_subnet: facts.member_subnet,
         refused: &failures.refused_certificates(is_wanted, observed, facts.instant),
         now: facts.now,
     });
+    let is_awaited = |pool: &&Pool| {
+        pool.ingress()
+            .is_some_and(|it| obstacles.awaited.contains(&it))
+    };
+    let emptied = observed
+        .pools()
+        .iter()
+        .filter(|it| !it.members.is_empty())
+        .filter(is_awaited);
+    translation
+        .revocations
+        .extend(emptied.map(|pool| (pool.id.clone(), Revocation::Closed)));
     let abandoned_ports: Vec<_> = inputs.abandoned.values().flatten().cloned().collect();
     let context = plan::Context {
         identity: facts.identity,
@@ -277,8 +316,24 @@ fn serve(facts: &Facts, state: &State, assignment: &Assignment) -> Decision {
     }
 }
 
-/// A frozen Ingress whose class is gone goes on with what the load balancer has.
-fn participants(assignment: &Assignment, observed: &Observed) -> Vec<Participant> {
+/// A frozen Ingress whose class is gone asks for what the load balancer has, and so does one that
+/// is `awaited`.
+fn participants(
+    assignment: &Assignment,
+    awaited: &[Name],
+    observed: &Observed,
+) -> Vec<Participant> {
+    let awaited = awaited.iter().map(|name| {
+        let ingress = Ingress {
+            name: name.clone(),
+            ..Ingress::default()
+        };
+        Participant {
+            class: Some(translate::class_in_force(&ingress, observed).into()),
+            ingress: ingress.into(),
+            leaving: true,
+        }
+    });
     let frozen = assignment.frozen.iter().map(
         |(
             Claim {
@@ -299,7 +354,7 @@ fn participants(assignment: &Assignment, observed: &Observed) -> Vec<Participant
         },
     );
     let served = assignment.served.iter().map(|it| it.participant.clone());
-    served.chain(frozen).collect()
+    served.chain(frozen).chain(awaited).collect()
 }
 
 fn only_revocations(

@@ -18,6 +18,9 @@ use crate::cluster::Watch;
 
 /// `kubectl apply` sends an Ingress and its Services a few milliseconds apart.
 const SETTLE: Duration = Duration::from_millis(50);
+/// How long inputs wait for their Secrets and endpoints to be looked up. An Ingress that keeps
+/// naming new ones must not keep its group from hearing of anything else.
+const LONGEST_LOOKUP: Duration = Duration::from_secs(4);
 /// Retirements are timed on the wall clock, which may jump.
 const LONGEST_NAP: Duration = Duration::from_secs(300);
 
@@ -35,9 +38,11 @@ pub(super) async fn run(reconciler: &Reconciler, cluster: &Watch) {
     let mut workers = FuturesUnordered::new();
     // What the last survey found our mark on. Without an Ingress, it may be garbage.
     let mut marked = Vec::new();
+    // Since when the inputs of a load balancer have been incomplete.
+    let mut incomplete: BTreeMap<Key, Instant> = BTreeMap::new();
 
     loop {
-        let now = Timestamp::now();
+        let (now, began) = (Timestamp::now(), Instant::now());
         let (all, nodes) = {
             let (snapshot, history) = (snapshots.borrow_and_update(), history.borrow_and_update());
             let others = inboxes.keys().cloned().chain(marked.drain(..));
@@ -55,7 +60,10 @@ pub(super) async fn run(reconciler: &Reconciler, cluster: &Watch) {
         let nap = retirement.map_or(LONGEST_NAP, |at| {
             now.duration_until(at).unsigned_abs().min(LONGEST_NAP)
         });
+        incomplete.retain(|key, _| all.get(key).is_some_and(|it| !it.is_complete()));
         for (key, inputs) in all {
+            let is_due = inputs.is_complete()
+                || incomplete.entry(key.clone()).or_insert(began).elapsed() > LONGEST_LOOKUP;
             let inbox = inboxes.entry(key).or_insert_with_key(|key| {
                 let (sender, inbox) = watch::channel(None);
                 workers.push(
@@ -65,18 +73,19 @@ pub(super) async fn run(reconciler: &Reconciler, cluster: &Watch) {
                 );
                 sender
             });
-            if inputs.is_complete() && inbox.borrow().as_deref() != Some(&inputs) {
+            if is_due && inbox.borrow().as_deref() != Some(&inputs) {
                 inbox.send_replace(Some(Rc::new(inputs)));
             }
         }
 
-        let mut due = Instant::now() + nap;
+        let (mut due, took) = (Instant::now() + nap, began.elapsed());
         loop {
             tokio::select! {
                 () = &mut surveying => return,
                 () = sleep_until(due) => break,
-                // A worker waits for inputs that agree with what it has read.
-                Ok(()) = history.changed() => break,
+                // A worker waits for inputs that agree with what it has read. When many start, they
+                // share a round, so that the rounds leave them half of the processor.
+                Ok(()) = history.changed() => due = due.min(began + took * 2),
                 Ok(()) = snapshots.changed() => {
                     // Nodes are published only once they have settled.
                     if !Arc::ptr_eq(&nodes, &snapshots.borrow().resources.nodes) {

@@ -7,7 +7,7 @@ use tracing::info;
 use super::poller::{Haste, Settled};
 use super::view::View;
 use super::{Error, Reconciler};
-use crate::balancer::{Capabilities, Feature, Id, Status, Step};
+use crate::balancer::{Capabilities, Feature, Head, Id, Status, Step};
 use crate::openstack::{self, Cloud, Kind};
 use crate::plan::Planned;
 
@@ -49,7 +49,22 @@ impl<'a> Executor<'a> {
     }
 
     pub fn in_flight(&self) -> Option<&Planned> {
-        self.in_flight.as_ref().map(|(planned, _)| planned)
+        let in_flight = self.in_flight.as_ref().map(|(planned, _)| planned);
+        in_flight.filter(|_| self.view.observed.head().is_some())
+    }
+
+    /// The load balancer as it was before a read showed the write in flight to have ended.
+    pub fn unconfirmed(&self) -> Option<Head> {
+        let head = self
+            .view
+            .observed
+            .head()
+            .filter(|it| !it.status.is_pending());
+        let head = head.filter(|_| self.in_flight.is_some())?.clone();
+        Some(Head {
+            status: Status::Updating,
+            ..head
+        })
     }
 
     pub async fn send(&mut self, cloud: &Cloud, planned: &Planned) -> Result<Sent, Error> {

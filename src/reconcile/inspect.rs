@@ -9,7 +9,8 @@ use tokio::time::Instant;
 
 use super::view::{Subject, View};
 use super::{
-    Decision, Error, Facts, Inputs, Reconciler, Reservations, State, Survey, decide, interest,
+    Decision, Error, Facts, Inputs, Memory, Reconciler, Reservations, State, Survey, decide,
+    interest,
 };
 use crate::assign::{self, History};
 use crate::balancer::{Capabilities, Key, Observed};
@@ -91,6 +92,8 @@ impl Reconciler {
                 continue;
             }
             let facts = self.facts(&self.cloud, &inputs, &view.observed).await;
+            let mut memory = Memory::default();
+            memory.observe(&inputs, &view.observed, now);
             let state = State {
                 key: &key,
                 inputs: &inputs,
@@ -99,7 +102,7 @@ impl Reconciler {
                 in_flight: None,
                 failures: &Failures::default(),
                 reserved: &reservations.against(&key, &inputs),
-                wanted_at: now,
+                memory: &memory,
             };
             let decision = decide(&facts.map_err(Error::Observe)?, &state);
             reservations.update(&key, &decision);
@@ -156,7 +159,7 @@ impl Reconciler {
             settings: &self.settings,
             site: &self.site,
             retire_after: self.retire_after,
-            inherits_cluster_id: inputs.assignment.is_none() && self.inherits_cluster_id().await,
+            inherits_cluster_id: self.inherits_cluster_id().await,
             project: user.project_id,
             capabilities: Capabilities {
                 version,
@@ -174,10 +177,11 @@ impl Reconciler {
         let Some(configured) = &self.configured_cluster_id else {
             return false;
         };
-        let own = self
-            .own_cluster_id
-            .get_or_try_init(|| self.cluster.cluster_id());
-        own.await.ok() != Some(configured)
+        let read = async || match self.cluster.cluster_id().await {
+            Err(error) if error.status() == Some(403) => Ok(String::new()),
+            read => read,
+        };
+        self.own_cluster_id.get_or_try_init(read).await.ok() != Some(configured)
     }
 
     /// Asks the API server itself, not the cache, whether an Ingress still needs the load balancer.

@@ -19,6 +19,8 @@ const LOST_CREATE_PAUSE: Duration = Duration::from_secs(20);
 const LOOK_AGAIN: Duration = Duration::from_secs(2);
 /// A failure that has not come again this long after its retry was due is forgotten.
 const MEMORY: Duration = Duration::from_secs(1800);
+/// A certificate whose retry has not happened by then, as its Ingress is left out, makes way.
+const LONGEST_TRIAL: Duration = Duration::from_secs(120);
 /// How many certificates are set aside on no more evidence than a listener in ERROR.
 const MAX_SUSPECTS: usize = 3;
 
@@ -292,9 +294,16 @@ impl Failures {
         let due = all.clone().filter(|(fingerprint, it)| {
             is_suspect(it) && it.retry_at <= now && is_wanted(fingerprint)
         });
-        let on_trial = due
+        let due: Vec<_> = due
             .map(|(fingerprint, it)| (it.retry_at, fingerprint))
-            .min()
+            .sorted()
+            .collect();
+        let waited = due
+            .first()
+            .map(|(since, _)| (now - *since).as_secs() / LONGEST_TRIAL.as_secs());
+        let on_trial = waited
+            .and_then(|turn| due.get(turn as usize % due.len()))
+            .copied()
             .filter(|_| is_sound);
         let refused = all.filter(|(fingerprint, failure)| match is_suspect(failure) {
             true => on_trial.is_none_or(|(_, tried)| tried != *fingerprint),

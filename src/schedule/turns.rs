@@ -1,18 +1,22 @@
 //! Shares one load balancer's writes among its namespaces and Ingresses.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use crate::model::Name;
 use crate::plan::{Planned, StepKey, Urgency};
 
 /// More writes than a load balancer has objects to take turns.
 const REMEMBERED: usize = 4096;
-/// After this many urgent writes in a row, an Ingress lets one ordinary write pass.
+/// After this many urgent writes in a row, a namespace lets one ordinary write pass.
 const LONGEST_URGENT_RUN: usize = 8;
 
-/// The recent writes to Octavia, the newest first.
 #[derive(Debug, Default)]
-pub struct Turns(VecDeque<Turn>);
+pub struct Turns {
+    /// The recent writes to Octavia, the newest first.
+    recent: VecDeque<Turn>,
+    /// The sources that have had a write to Barbican since the last of them.
+    at_barbican: HashSet<Option<Name>>,
+}
 
 #[derive(Debug)]
 struct Turn {
@@ -22,11 +26,14 @@ struct Turn {
 }
 
 impl Turns {
-    /// Notes a step that was sent. Only a write to Octavia makes the others wait.
+    /// Notes a step that was sent. Only a write to Octavia takes a turn.
     pub fn record(&mut self, planned: &Planned) {
-        if planned.step.locks() {
-            self.0.truncate(REMEMBERED - 1);
-            self.0.push_front(Turn {
+        if planned.step.is_for_barbican() {
+            self.at_barbican.insert(planned.source.clone());
+        } else if planned.step.locks() {
+            self.at_barbican.clear();
+            self.recent.truncate(REMEMBERED - 1);
+            self.recent.push_front(Turn {
                 key: planned.key.clone(),
                 source: planned.source.clone(),
                 urgency: planned.urgency,
@@ -40,17 +47,33 @@ impl Turns {
         let urgent = steps.clone().filter(|it| it.urgency.takes_away());
         let ordinary = steps.filter(|it| !it.urgency.takes_away());
         self.least_recent(urgent.clone().filter(|it| !self.must_yield(it)), true)
-            .or_else(|| ordinary.clone().find(|it| !it.step.locks()))
-            .or_else(|| self.least_recent(ordinary, false))
+            .or_else(|| ordinary.clone().find(|it| self.needs_no_turn(it)))
+            .or_else(|| self.least_recent(ordinary.clone().filter(|it| it.step.locks()), false))
+            .or_else(|| ordinary.clone().next())
             .or_else(|| self.least_recent(urgent, true))
+    }
+
+    /// Whether an ordinary step goes ahead of the turns: one that every Ingress waits for, or one
+    /// outside Octavia, which is quick. A Secret that never stops changing must not use that.
+    fn needs_no_turn(&self, planned: &Planned) -> bool {
+        match planned.step.locks() {
+            true => planned.source.is_none() && planned.urgency == Urgency::Serve,
+            false => planned.step.is_for_neutron() || !self.at_barbican.contains(&planned.source),
+        }
     }
 
     /// Whether an urgent step has to let an ordinary one pass. Pods that never stop changing make
     /// the same step urgent again after each write, and would take every turn.
     fn must_yield(&self, planned: &Planned) -> bool {
-        let run = self.0.iter().take_while(|turn| turn.urgency.takes_away());
+        let run = self
+            .recent
+            .iter()
+            .take_while(|turn| turn.urgency.takes_away());
         let mut own = run
-            .filter(|turn| turn.source == planned.source && turn.urgency == planned.urgency)
+            .filter(|turn| {
+                namespace(&turn.source) == namespace(&planned.source)
+                    && turn.urgency == planned.urgency
+            })
             .enumerate();
         own.any(|(count, turn)| turn.key == planned.key || count + 1 >= LONGEST_URGENT_RUN)
     }
@@ -66,7 +89,7 @@ impl Turns {
         let (mut namespaces, mut sources, mut keys) =
             (HashMap::new(), HashMap::new(), HashMap::new());
         let turns = self
-            .0
+            .recent
             .iter()
             .rev()
             .filter(|turn| turn.urgency.takes_away() == urgent);

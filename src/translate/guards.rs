@@ -18,6 +18,12 @@ use crate::model::{Name, Path};
 
 /// An open route that would need more closed routes than this is closed whole.
 const MAX_PER_ROUTE: usize = 20;
+/// So is one that would take its namespace past this many on a listener.
+const MAX_PER_NAMESPACE: usize = 200;
+
+/// How many closed routes each namespace has on one listener so far.
+#[derive(Default)]
+pub struct GuardRoom<'a>(HashMap<&'a str, usize>);
 
 /// The requests of one host and path that an Ingress protects.
 struct Guard<'a> {
@@ -111,7 +117,12 @@ impl<'a> Guards<'a> {
     }
 
     /// The rules of the closed routes that must come just before `open`. Tells both Ingresses.
-    pub fn ahead_of(&self, open: OpenRoute<'a>, problems: &mut Problems) -> Vec<Vec<Rule>> {
+    pub fn ahead_of(
+        &self,
+        open: OpenRoute<'a>,
+        room: &mut GuardRoom<'a>,
+        problems: &mut Problems,
+    ) -> Vec<Vec<Rule>> {
         let keys = [Some(open.service), None].map(|it| (open.ingress.namespace.as_str(), it));
         let guards = keys.iter().filter_map(|key| self.0.get(key)).flatten();
         let mut by_host: BTreeMap<Host, Vec<&Guard>> = BTreeMap::new();
@@ -149,10 +160,17 @@ impl<'a> Guards<'a> {
                 guard.report(open, problems);
             }
         }
-        match closed.len() {
-            ..=MAX_PER_ROUTE => closed,
-            _ => vec![rules::matching(open.host, open.path)],
+        let taken = room.0.entry(&open.ingress.namespace).or_default();
+        if closed.len() > MAX_PER_ROUTE.min(MAX_PER_NAMESPACE - *taken) {
+            let message = format!(
+                "Some of its routes to Service {} answer 503 for every path, because guarding them would take too many policies",
+                open.service
+            );
+            problems.add(open.ingress, Reason::LimitExceeded, message);
+            return vec![rules::matching(open.host, open.path)];
         }
+        *taken += closed.len();
+        closed
     }
 }
 

@@ -9,10 +9,10 @@ use std::net::SocketAddr;
 
 use itertools::Itertools;
 
-use super::backends::default_pool;
+use super::backends::{default_pool, pool_name};
 use super::{Participant, Settings, twins};
-use crate::balancer::{Id, Key, Observed, Owner, Pool, Revocation};
-use crate::model::{Name, Resources};
+use crate::balancer::{Id, Key, Observed, Owner, Pool, Revocation, mark};
+use crate::model::{Endpoint, Name, Resources};
 
 /// For each Ingress that has routes on a load balancer, the Services behind them.
 pub type InUse = BTreeMap<Name, BTreeMap<Name, Via>>;
@@ -84,7 +84,7 @@ impl Usage<'_> {
         let revocation = |pool: &Pool| {
             let services = match &settings.default_backend {
                 Some((service, _)) if pool.name == default_pool() => vec![service.clone()],
-                _ if is_closed(&self.ingress_of(pool)?, pool.service().as_ref()) => {
+                _ if is_closed(&self.ingress_of(pool)?, self.names_in(pool).1.as_ref()) => {
                     return Some(Revocation::Closed);
                 }
                 _ => self.services_of(&key, pool),
@@ -110,13 +110,33 @@ impl Usage<'_> {
                 .namespace()
                 .is_none_or(|ours| ours == it.namespace)
         };
-        pool.ingress().filter(is_here)
+        self.names_in(pool).0.filter(is_here)
+    }
+
+    /// The pool's Ingress and Service. A name that was shortened is known only by who has it.
+    fn names_in(&self, pool: &Pool) -> (Option<Name>, Option<Name>) {
+        let candidates = self
+            .participants
+            .iter()
+            .take_while(|_| mark::may_be_shortened(&pool.name));
+        let mut targets = candidates.flat_map(|it| {
+            it.ingress
+                .targets()
+                .map(|target| (&it.ingress.name, target))
+        });
+        match targets.find(|(ingress, target)| pool_name(ingress, target) == pool.name) {
+            Some((ingress, target)) => (
+                Some(ingress.clone()),
+                target.service().map(|it| Name::new(&ingress.namespace, it)),
+            ),
+            None => (pool.ingress(), pool.service()),
+        }
     }
 
     /// The Service in the pool's name, and any other of its Ingress that has members of the pool:
     /// a route changes its Service by new members, and the pool is renamed later.
     fn services_of(&self, key: &Key, pool: &Pool) -> Vec<Name> {
-        let (Some(named), Some(ingress)) = (pool.service(), pool.ingress()) else {
+        let (Some(ingress), Some(named)) = self.names_in(pool) else {
             return Vec::new();
         };
         let members = pool.members.iter().map(|member| member.address);
@@ -143,9 +163,10 @@ impl Usage<'_> {
 
     fn has(&self, key: &Key, service: &Name, member: SocketAddr) -> bool {
         let endpoints = self.resources.endpoints.get(service).into_iter().flatten();
-        let mut pods = endpoints.flat_map(|endpoints| endpoints.iter());
-        self.has_node_port(key, service, member)
-            || pods.any(|it| it.ready && it.address == member.ip())
+        let from = |all: &[Endpoint]| all.partition_point(|it| it.address < member.ip());
+        let pods = endpoints.flat_map(|all| all.iter().skip(from(all)));
+        let mut pods = pods.take_while(|it| it.address == member.ip());
+        self.has_node_port(key, service, member) || pods.any(|it| it.ready)
     }
 
     fn has_node_port(&self, key: &Key, service: &Name, member: SocketAddr) -> bool {

@@ -31,8 +31,7 @@ pub struct Live<'a> {
 }
 
 impl<'a> Live<'a> {
-    pub fn new(input: &'a Input<'a>) -> Self {
-        let observed = input.observed;
+    pub fn new(input: &'a Input<'a>, observed: &'a Observed) -> Self {
         let stored: HashMap<_, _> = observed.secrets.iter().map(|s| (&s.id, s)).collect();
         let listener = observed.listener(Port::Https);
         let in_use = listener.into_iter().flat_map(|l| &l.config.certificates);
@@ -77,7 +76,7 @@ impl<'a> Live<'a> {
 
     /// Whether a listener answers. Until one does, the load balancer has no settings to keep.
     pub fn is_established(&self) -> bool {
-        self.listeners().any(|listener| listener.config.enabled)
+        self.observed.is_answering()
     }
 
     /// Whether the Ingress has a pool on the load balancer.

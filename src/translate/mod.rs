@@ -90,6 +90,8 @@ pub struct Input<'a> {
     pub resources: &'a Resources,
     pub settings: &'a Settings,
     pub observed: &'a Observed,
+    /// The group's load balancer when it last answered. One that replaces it has its settings.
+    pub former: Option<&'a Observed>,
     pub capabilities: &'a Capabilities,
     pub vip_subnet: IpNet,
     pub member_subnet: Option<IpNet>,
@@ -117,11 +119,13 @@ pub struct Translation {
 pub fn translate(input: &Input) -> Translation {
     let mut translation = Translation::default();
     let problems = &mut Problems::default();
-    let live = &Live::new(input);
+    let live = &Live::new(input, input.observed);
+    let former = input.former.filter(|_| !live.is_established());
+    let former = former.map(|observed| Live::new(input, observed));
     let mut applicants = Applicant::ranked(input.participants);
     let Some(settings) = settle(
         input,
-        live,
+        former.as_ref().unwrap_or(live),
         &mut applicants,
         &mut translation.desired,
         problems,

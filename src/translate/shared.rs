@@ -61,7 +61,9 @@ impl<'a> Shared<'a> {
                 && (live.is_some_and(|it| it.has(a.ingress))
                     || (!exposure_is_unreadable(a) && live.is_none_or(fits)))
         };
-        let rank = |a: &&Applicant| (a.solver, a.leaving, a.canary, !is_present(a));
+        // Without a load balancer, only an address shows that an Ingress was ever served.
+        let is_new = |a: &Applicant| live.is_none() && a.ingress.addresses.is_empty();
+        let rank = |a: &&Applicant| (a.solver, a.leaving, a.canary, !is_present(a), is_new(a));
         let present = applicants
             .iter()
             .filter(|a| !a.solver && !a.canary && is_present(a));
@@ -163,8 +165,25 @@ impl<'a> Shared<'a> {
         let is_in_force = |named: Option<&IpAddr>| {
             attached.is_some_and(|ip| named.is_none_or(|named| *named == ip.address))
         };
-        let Settled { wish: named, by } =
-            self.settle(Key::FloatingIp, values::address, is_in_force, problems);
+        let mut named = self.settle(Key::FloatingIp, values::address, is_in_force, problems);
+        // A typo keeps the floating IP that is there, but does not keep the others from getting one.
+        if named.wish.is_invalid() && attached.is_none() && internal == Wish::Set(false) {
+            let mut others = self
+                .present
+                .iter()
+                .filter(|it| !it.leaving)
+                .map(|&by| Settled {
+                    wish: self.wish_of(
+                        by,
+                        Key::FloatingIp,
+                        values::address,
+                        &mut Problems::default(),
+                    ),
+                    by,
+                });
+            named = others.find(|it| !it.wish.is_invalid()).unwrap_or(named);
+        }
+        let Settled { wish: named, by } = named;
         if let (Wish::Unset, Wish::Set(_)) = (&internal, &named) {
             let message = format!(
                 "The annotation {PREFIX}floatingip has no effect without {PREFIX}internal: \"false\""
@@ -228,7 +247,8 @@ impl<'a> Shared<'a> {
         live: &Live,
         problems: &mut Problems,
     ) -> ListenerSettings {
-        let created = live.origin == Origin::Created;
+        let built = input.observed.load_balancer.as_ref();
+        let created = built.is_none_or(|it| it.origin() == Origin::Created);
         let before = live.tuning();
         let mut number =
             |feature, key, parse, before| self.tuning(input, feature, key, parse, before, problems);

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::applicant::{Applicant, Standing};
 use super::backends::{Backends, closed_pool};
 use super::claims::Refusals;
-use super::guards::{Guards, OpenRoute};
+use super::guards::{GuardRoom, Guards, OpenRoute};
 use super::problem::{Problems, Reason, quote};
 use super::rules::{self, Host, PathMatch};
 use crate::balancer::{Action, Owner, Route, Rule};
@@ -112,13 +112,13 @@ impl<'a> Table<'a> {
     where
         'a: 'd,
     {
-        let mut routes = Vec::new();
+        let (mut routes, room) = (Vec::new(), &mut GuardRoom::default());
         for (host, path, to) in destinations {
-            routes.extend(self.guards_ahead_of(host, path, to, problems));
+            routes.extend(self.guards_ahead_of(host, path, to, room, problems));
             routes.push(self.route(rules::matching(host, path), to));
         }
         if let Some(to) = self.default_from.as_ref().filter(|_| has_default) {
-            routes.extend(self.guards_ahead_of(Host::Any, PathMatch::ANY, to, problems));
+            routes.extend(self.guards_ahead_of(Host::Any, PathMatch::ANY, to, room, problems));
         }
         match self.has_patterns || !self.guards.is_empty() {
             true => without_repeats(routes),
@@ -131,6 +131,7 @@ impl<'a> Table<'a> {
         host: Host<'a>,
         path: PathMatch<'a>,
         to: &Destination<'a>,
+        room: &mut GuardRoom<'a>,
         problems: &mut Problems,
     ) -> Vec<Route> {
         let Some(service) = to.service.filter(|_| !self.guards.is_empty()) else {
@@ -148,7 +149,7 @@ impl<'a> Table<'a> {
             ..self.route(rules, &Destination::closed(ingress))
         };
         self.guards
-            .ahead_of(open, problems)
+            .ahead_of(open, room, problems)
             .into_iter()
             .map(closed)
             .collect()

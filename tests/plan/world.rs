@@ -174,6 +174,7 @@ impl World {
             resources: &self.resources,
             settings: &Settings::default(),
             observed: &self.observed,
+            former: None,
             capabilities: &self.capabilities,
             vip_subnet: "10.0.0.0/16".parse().unwrap(),
             member_subnet: None,

@@ -13,7 +13,7 @@ use octavia_ingress_controller::balancer::{
 };
 use octavia_ingress_controller::plan::Planned;
 use octavia_ingress_controller::reconcile::{
-    Facts, Grace, Inputs, Mode, Reservations, State, claims, decide, patches,
+    Facts, Grace, Inputs, Memory, Mode, Reservations, State, claims, decide, patches,
 };
 use octavia_ingress_controller::schedule::{
     Action, Cause, Failures, Fault, Subject, Turns, next_action,
@@ -74,6 +74,7 @@ struct Worker {
     inbox: Option<Inputs>,
     observed: Observed,
     grace: Grace,
+    memory: Memory,
     failures: Failures,
     turns: Turns,
     in_flight: Option<Planned>,
@@ -232,6 +233,7 @@ impl Worker {
             now: timestamp(w.now),
             instant: now,
         };
+        self.memory.observe(inputs, &self.observed, facts.now);
         let state = State {
             key,
             inputs,
@@ -240,7 +242,7 @@ impl Worker {
             in_flight: self.in_flight.as_ref(),
             failures: &self.failures,
             reserved: &shared.reservations.against(key, inputs),
-            wanted_at: facts.now,
+            memory: &self.memory,
         };
         let decision = decide(&facts, &state);
         shared.reservations.update(key, &decision);

@@ -136,6 +136,7 @@ impl World {
             },
             settings: &self.settings,
             observed: &self.observed,
+            former: None,
             capabilities: &Capabilities::of(Version(self.api)),
             vip_subnet: self.vip_subnet,
             member_subnet: self.member_subnet,

@@ -45,7 +45,8 @@ async fn ingresses_that_leave_in_any_way_leave_nothing_and_unmarked_objects_stay
         s.address(ingress).await;
     }
 
-    s.apply(&reclassed.clone().class("other")).await;
+    let other = s.foreign_class().await;
+    s.apply(&reclassed.clone().class(&other)).await;
     s.kubectl(&["delete", "namespace", &doomed]).await;
     until("the finalizer to go", async || {
         s.get(&reclassed).await.unwrap()["metadata"]["finalizers"].is_null()

@@ -67,9 +67,7 @@ impl View {
         self.neutron_fault = None;
         match cloud.floating_ips().await {
             Ok(all) => self.take_addresses(&all, subject),
-            Err(error) if self.has_addresses && !subject.is_removal() => {
-                self.neutron_fault = Some(error)
-            }
+            Err(error) if self.has_addresses => self.neutron_fault = Some(error),
             Err(error) => return Err(error),
         }
         (self.addresses, self.touched) = (Age::Fresh, Some(Instant::now()));

@@ -60,6 +60,10 @@ impl Subject<'_> {
                 .port
                 .as_ref()
                 .is_some_and(|port| observed.has_vip_port(port))
+            || self
+                .inputs
+                .claims()
+                .any(|it| it.record.address == Some(ip.address))
             || annotations.any(|value| value.contains(&address))
     }
 }

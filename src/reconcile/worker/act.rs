@@ -32,6 +32,7 @@ impl Worker<'_> {
             .facts(&cloud, inputs, &self.executor.view.observed)
             .await;
         let facts = facts.map_err(Error::Observe)?;
+        (self.memory).observe(inputs, &self.executor.view.observed, facts.now);
         let reserved = reconciler.reservations.borrow().against(&self.key, inputs);
         let decision = decide(&facts, &self.state(inputs, &reserved));
         reconciler
@@ -63,7 +64,7 @@ impl Worker<'_> {
             self.count_members_down().await;
         }
         self.record_events(inputs, &decision, &delays(self));
-        // A step that takes away waits for neither Kubernetes nor the security group.
+        // A step that takes away waits for neither the security group nor the other patches.
         if let Some(urgent) = step.filter(|it| it.urgency.takes_away()) {
             let patches = patches(self);
             self.send(inputs, &facts, urgent).await;
@@ -124,6 +125,10 @@ impl Worker<'_> {
             // An edit must not queue behind a resync.
             _ = edits.changed(), if patient => return Ok(Some(Next::Nothing)),
         }
+        // A read may show that our write has ended, but not whether it worked.
+        if let Some(head) = self.executor.unconfirmed() {
+            return Ok(Some(Next::Octavia(head.into(), Haste::Prompt, None)));
+        }
         let served = Arc::new(inputs.served_in(&self.key, &self.executor.view.observed));
         let is_agreed = inputs.served.as_ref() == Some(&served);
         let is_new = self.reconciler.history.send_if_modified(|history| {
@@ -144,7 +149,7 @@ impl Worker<'_> {
             in_flight: self.executor.in_flight(),
             failures: &self.failures,
             reserved,
-            wanted_at: self.wanted_at,
+            memory: &self.memory,
         }
     }
 

@@ -8,7 +8,6 @@ use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
 use tokio::time::timeout;
 use tracing::{Instrument, Span, field, info_span};
 
@@ -19,7 +18,7 @@ use super::gauges::{self, Reading};
 use super::survey::Surveys;
 use super::view::Subject;
 use super::writer::Writer;
-use super::{Grace, Haste, Inputs, Reconciler, Survey, health};
+use super::{Grace, Haste, Inputs, Memory, Reconciler, Survey, health};
 use crate::assign::Assignment;
 use crate::balancer::{Head, Key};
 use crate::openstack::Cloud;
@@ -52,8 +51,7 @@ pub(super) struct Worker<'a> {
     grace: Grace,
     failures: Failures,
     turns: Turns,
-    /// See [`super::State::wanted_at`].
-    wanted_at: Timestamp,
+    memory: Memory,
     /// When the edit came that is not served yet. Until it is, our calls go ahead of resyncs.
     edited_at: Option<Instant>,
     /// True if a step was sent since the last rest.
@@ -78,7 +76,7 @@ impl<'a> Worker<'a> {
             grace: Grace::default(),
             failures: Failures::with_seed(RandomState::new().hash_one(&key)),
             turns: Turns::default(),
-            wanted_at: Timestamp::now(),
+            memory: Memory::default(),
             edited_at: None,
             wrote: false,
             stuck_told: None,
@@ -128,9 +126,6 @@ impl<'a> Worker<'a> {
             // Health is read in the background, so it waits for the next resync.
             self.survey = None;
             self.show(true);
-        }
-        if old.assignment.is_some() {
-            self.wanted_at = Timestamp::now();
         }
         self.recorder.edited(edited);
         self.grace.follow(old, new, now);

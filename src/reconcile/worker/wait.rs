@@ -33,6 +33,7 @@ impl Worker<'_> {
                 self.executor.view.age();
                 if surveyed {
                     self.absorb_survey(inputs);
+                    self.grace.follow(inputs, inputs, Instant::now());
                 }
             }
             Next::Octavia(head, haste, retry) => {
