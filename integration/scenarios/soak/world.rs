@@ -226,24 +226,32 @@ impl<'a> World<'a> {
         }
     }
 
-    /// Lifts all quotas, or sets one to what the Ingresses need now or a little less.
+    /// Gives each quota no limit, or what the project holds now, which makes it full.
     async fn change_quotas(&mut self) -> String {
-        if self.random.u8(..3) == 0 {
-            self.lift_quotas().await;
-            return "no quotas".into();
-        }
-        let needed = self.inventory();
-        let ready = self.nodes.iter().filter(|(_, ready)| *ready).count();
+        let (held, pools) = (
+            self.s.inventory().await,
+            self.s.cloud.octavia.list("/pools").await,
+        );
+        let members = pools
+            .iter()
+            .flat_map(|pool| pool["members"].as_array())
+            .flatten();
         let counts = [
-            needed.load_balancers,
-            needed.pools,
-            needed.pools * ready,
-            needed.policies,
+            held.load_balancers,
+            held.pools,
+            members.count(),
+            held.policies,
         ];
-        let (kind, count) = pick(&mut self.random, QUOTAS.into_iter().zip(counts));
-        let quota = count.saturating_sub(self.random.usize(..2));
-        self.s.set_quotas(json!({kind: quota})).await;
-        format!("a {kind} quota of {quota}")
+        let quota = |count| {
+            if self.random.bool() {
+                json!(count)
+            } else {
+                json!(-1)
+            }
+        };
+        let quotas: Value = QUOTAS.into_iter().zip(counts.map(quota)).collect();
+        self.s.set_quotas(quotas.clone()).await;
+        format!("quotas: {quotas}")
     }
 
     pub async fn lift_quotas(&self) {
