@@ -46,6 +46,11 @@ impl App {
         self.public && self.group == Group::None
     }
 
+    /// A TLS host without a route gets no redirect.
+    fn redirects(&self) -> bool {
+        self.certificate.is_some() && self.routes.keys().any(|(at, _)| *at == HOSTS[0])
+    }
+
     fn route(&mut self, random: &mut Rng) -> String {
         let place = (pick(random, HOSTS), pick(random, PATHS));
         if self.routes.len() == MAX_ROUTES {
@@ -353,7 +358,8 @@ impl<'a> World<'a> {
             let routes_of_secured = secured.flat_map(|app| app.routes.keys());
             let redirected = routes_of_secured.filter(|(at, _)| *at == HOSTS[0]).count();
             all.listeners += listeners;
-            all.policies += listeners * routes().count() - redirected + secrets;
+            let redirects = apps().filter(|app| app.redirects()).count();
+            all.policies += listeners * routes().count() - redirected + redirects;
             // Members of a group share no pool.
             all.pools += apps().flat_map(|app| app.routes.values().unique()).count();
             all.secrets += secrets;
@@ -374,7 +380,8 @@ impl<'a> World<'a> {
         for (at, path) in HOSTS.into_iter().cartesian_product(PATHS) {
             let mut request = address.http(&host(at, name), path);
             if let Some(certificate) = app.certificate.as_ref().filter(|_| at == HOSTS[0]) {
-                same(&request.to_string(), request.outcome().await, 308)?;
+                let plain: u16 = if app.redirects() { 308 } else { 503 };
+                same(&request.to_string(), request.outcome().await, plain)?;
                 request = address.https(&host(at, name), path);
                 let answer = request.send().await.map_err(|error| error.to_string())?;
                 let is_current = answer.certificate.as_ref() == Some(&certificate.der);
