@@ -119,6 +119,10 @@ async fn a_certificate_that_haproxy_rejects_does_not_keep_a_new_group_from_being
     let Rejected { s, sound, odd, .. } = &rejected;
     s.apply(odd).await;
     let _controller = s.config().start();
+
+    // In stages, since finding the culprit takes a rebuild and some forty writes.
+    s.event(odd, &["Deleting", "ERROR"]).await;
+    s.event(odd, &["CertificateUnusable"]).await;
     rejected.assert_is_set_aside(s.address(sound).await).await;
 }
 
