@@ -132,8 +132,27 @@ impl<'a> Policies<'_, 'a> {
     /// The protected pools that the requests of this guard's route reach now.
     fn exposed_without(&self, guard: &Route, pools: &Pools<'a>) -> Vec<Id> {
         let scope = Scope::of(&guard.rules);
-        let policies = self.alignment.policies.iter();
-        let policies = policies.filter(|it| it.is_live() && Scope::of_policy(it).overlaps(&scope));
+        // What outranks the guard keeps its requests, once it leads where it should.
+        let Alignment {
+            routes,
+            places,
+            policies,
+            ..
+        } = self.alignment;
+        let ahead = routes.iter().zip(places).take_while(|(it, _)| *it != guard);
+        let settled: HashSet<_> = ahead
+            .filter_map(|(route, place)| {
+                let Place::Live(index) = place else {
+                    return None;
+                };
+                let policy = policies.get(*index)?;
+                let (id, name) = policy.config.action.pool().zip(route.action.pool())?;
+                pools.stands_for(id, name).then_some(&policy.id)
+            })
+            .collect();
+        let policies = policies.iter().filter(|it| {
+            it.is_live() && !settled.contains(&it.id) && Scope::of_policy(it).overlaps(&scope)
+        });
         let reached = policies.filter_map(|policy| policy.config.action.pool());
         let is_protected = |id: &&Id| guard.protects.iter().any(|name| pools.stands_for(id, name));
         reached
