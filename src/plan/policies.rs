@@ -32,7 +32,7 @@ pub(super) struct Progress<'a> {
     pub unfinished: Unfinished<'a>,
     /// The readiness of a step that follows all routes that are not blocked.
     pub unblocked: Readiness,
-    /// A live route would take the requests of one that is blocked.
+    /// A live policy would take requests that are not for it, because a step is blocked.
     pub falls_through: bool,
     /// The pools that requests can reach past a guard that is blocked.
     pub unguarded: HashSet<Id>,
@@ -107,6 +107,9 @@ impl<'a> Policies<'_, 'a> {
                 progress.falls_through |=
                     progress.unfinished.overlapping(&scope) == Readiness::Blocked;
             }
+            // A policy that lacks a rule matches too much, other namespaces' hosts included.
+            progress.falls_through |=
+                self.dark && steps == Readiness::Blocked && existing.is_some_and(Policy::is_live);
             if steps == Readiness::Blocked && self.is_urgent(route) {
                 progress
                     .unguarded
