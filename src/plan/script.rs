@@ -38,6 +38,17 @@ impl Planned {
     }
 }
 
+#[cfg(test)]
+impl Planned {
+    /// A step that is ready, outside any plan.
+    pub(crate) fn alone(step: Step, source: Option<&Name>, urgency: Urgency) -> Self {
+        let obstacles = Obstacles::default();
+        let mut script = Script::new(&obstacles);
+        script.push(Terms::serve(source).with(urgency), String::new(), step);
+        script.steps.remove(0)
+    }
+}
+
 /// What identifies a step from one plan to the next, though its content may change.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct StepKey {

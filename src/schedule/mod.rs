@@ -5,6 +5,8 @@
 //! for its retry, and holds up only the steps that must follow it.
 
 mod failures;
+#[cfg(test)]
+mod tests;
 mod turns;
 
 use std::collections::BTreeSet;
