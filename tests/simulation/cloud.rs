@@ -89,6 +89,14 @@ impl Cloud {
         each.fold([0; 3], add)
     }
 
+    pub fn has_only_open_routes(&self) -> bool {
+        self.balancers.values().all(|lb| {
+            let is_filled = |id: &Id| (lb.pools.iter()).any(|it| it.id == *id && !it.members.is_empty());
+            let mut policies = lb.listeners.iter().flat_map(|it| &it.policies);
+            policies.all(|it| it.config.action.pool().is_some_and(is_filled))
+        })
+    }
+
     pub fn exceeds_quota(&self, before: &Observed, after: &Observed) -> bool {
         let [before, after] = [before, after].map(|it| counts(it.load_balancer.as_ref()));
         let used = self.usage();

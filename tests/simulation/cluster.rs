@@ -18,6 +18,7 @@ pub const NAMESPACES: [&str; 3] = ["a", "b", "c"];
 pub const SERVICES: usize = 3;
 /// The first labels of a namespace's hosts. The first two have a TLS Secret of that name.
 pub const LABELS: [&str; 3] = ["x", "y", "*"];
+pub const WILDCARD: usize = 2;
 /// The generation of each certificate that HAProxy rejects.
 pub const REJECTED: usize = 2;
 

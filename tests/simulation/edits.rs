@@ -104,9 +104,7 @@ impl Play<'_> {
     fn end(&mut self) -> Checked {
         self.world.settle()?;
         if self.world.cloud.quota != UNLIMITED {
-            self.world.log("the quotas are lifted");
-            self.world.cloud.quota = UNLIMITED;
-            self.world.settle()?;
+            self.lift_quotas()?;
         }
         if self.topics.contains(&Topic::Records) {
             self.tamper_at_rest()?;
@@ -116,6 +114,26 @@ impl Play<'_> {
         }
         self.world.settle()?;
         promises::check_nothing_is_left(self.world)
+    }
+
+    /// Promise 5: routes that fit into the quota of policies replace the open ones that fill it.
+    /// Pools and members, and closed routes, need room for the old and the new at once.
+    fn lift_quotas(&mut self) -> Checked {
+        let world = &mut *self.world;
+        world.log("the quotas are lifted");
+        let (quota, before) = (
+            std::mem::replace(&mut world.cloud.quota, UNLIMITED),
+            world.answers(),
+        );
+        let is_open = world.cloud.has_only_open_routes();
+        world.settle()?;
+        let [members, policies, pools] = quota;
+        let fits =
+            is_open && members.min(pools) == usize::MAX && world.cloud.usage()[1] <= policies;
+        match fits && world.answers() != before {
+            true => broken(5, "it stood still at a quota that had room for all"),
+            false => Ok(()),
+        }
     }
 
     /// Promise 6: neither a replace nor a forged record leads to any write.

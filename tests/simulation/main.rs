@@ -28,7 +28,7 @@ use world::{Broken, World};
 
 const SEEDS: Range<u64> = 0..2000;
 /// How many failing seeds are named for each promise.
-const SHOWN: usize = 8;
+const SHOWN: usize = 12;
 
 fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var("SEED") else {

@@ -37,7 +37,8 @@ fn breach(wishes: &Wishes, traffic: &Traffic, request: &Request, it: Outcome) ->
     if is_here && (!tenant.is_protected_by(list) || wishes.guard_of(request).is_some_and(passes)) {
         return Some(Breach::Unguarded);
     }
-    (is_here && traffic.floating_ip.is_some() && !tenant.is_public()).then_some(Breach::Public)
+    let is_internal = !tenant.is_public() && !tenant.has_lost_class(wishes.cluster);
+    (is_here && is_internal && traffic.floating_ip.is_some()).then_some(Breach::Public)
 }
 
 /// The first request that gets further than it may.
@@ -109,10 +110,17 @@ impl Write<'_> {
             UNAVAILABLE if old.answer == Answer::Refused => self.is_hindered,
             // A full quota refuses a route until the one that it replaces has gone.
             _ if self.lacks_policies && matches!(self.step, Step::DeletePolicy { .. }) => true,
-            UNAVAILABLE => self.may_close(old),
+            // Pods that move faster than writes are done leave their pool behind at every turn.
+            UNAVAILABLE if new.is_stale => new.named.is_some_and(|it| it & services != 0),
+            UNAVAILABLE => self.may_close(request, old),
+            // A listener in ERROR may never have answered.
+            Answer::Refused => self
+                .observed
+                .listener(request.port)
+                .is_some_and(|it| it.faulty),
             // Member by member, a pool has both the old and the new for a while.
             Answer::From(now) => now & !services == 0,
-            Answer::Refused | Answer::Redirect => false,
+            Answer::Redirect => false,
         };
         if is_fine {
             return Ok(());
@@ -129,7 +137,7 @@ impl Write<'_> {
     }
 
     /// Whether promise 4 lets a request get 503 on the way to its new route.
-    fn may_close(&self, old: Outcome) -> bool {
+    fn may_close(&self, request: &Request, old: Outcome) -> bool {
         let Some(tenant) = old.ingress.map(|it| &self.wishes.tenants[&it]) else {
             return false;
         };
@@ -137,13 +145,18 @@ impl Write<'_> {
         let mut neighbours = self.wishes.tenants.values();
         let has_guard = neighbours.any(|it| it.namespace() == tenant.namespace() && it.has_guard());
         let has_frozen = (self.wishes.members()).any(|it| !it.is_ours(self.wishes.cluster));
+        let is_asked_for = tenant.must_be_on(self.wishes.owner)
+            && self
+                .wishes
+                .answers(request, self.before)
+                .contains(&old.answer);
         old.answer.services() & own == 0
             || tenant.manifest.auth
             || self.wishes.may_leave_out(tenant, self.before)
             // A pool is emptied if its guard's route cannot be written.
             || (self.is_hindered && has_guard)
-// So is that of an Ingress which has gone, if its routes cannot be replaced.
-|| (!tenant.must_be_on(self.wishes.owner) && (self.is_hindered || has_frozen))
+// So is that of an Ingress which has gone or lost its routes, if they cannot be replaced.
+|| (!is_asked_for && (self.is_hindered || has_frozen))
     }
 
     /// Promise 7: a group keeps its exposure and its address for a member that has what it asked for.

@@ -9,7 +9,7 @@ use octavia_ingress_controller::balancer::{Owner, Port};
 use octavia_ingress_controller::model::{HostRule, Ingress, Name, Target};
 
 use crate::cluster::{
-    Class, Cluster, Manifest, NAMESPACES, REJECTED, Route, SERVICES, SharedClass,
+    Class, Cluster, Manifest, NAMESPACES, REJECTED, Route, SERVICES, SharedClass, WILDCARD, host,
 };
 use crate::reference;
 use crate::traffic::{Answer, Request, Traffic, UNAVAILABLE};
@@ -56,6 +56,11 @@ impl Tenant {
         let class = self.manifest.class;
         !self.is_deleted
             && (class == Class::Openstack || (class == Class::Shared && cluster.shared.exists))
+    }
+
+    /// Whether nothing tells any more what its class has set.
+    pub fn has_lost_class(&self, cluster: &Cluster) -> bool {
+        self.class.is_some() && !self.is_ours(cluster)
     }
 
     /// The load balancer that it asks for.
@@ -179,8 +184,7 @@ impl<'a> Wishes<'a> {
             (other.is_public() && !tenant.is_public())
                 || (tenant.allowed().is_some() && other.allowed() != tenant.allowed())
         };
-        let lost_class = tenant.class.is_some() && !tenant.is_ours(self.cluster);
-        (lost_class || self.members().any(is_wider))
+        (tenant.has_lost_class(self.cluster) || self.members().any(is_wider))
             && !tenant.is_served_as_asked(self.owner, traffic)
     }
 
@@ -190,10 +194,29 @@ impl<'a> Wishes<'a> {
         let all = all.filter(|it| it.namespace() == request.namespace && !it.stays.is_empty());
         all.clone().find(|it| it.has_guard())?;
         let all = all.sorted_by_key(|it| !it.has_guard()).collect_vec();
-        let default = || all.iter().find_map(|it| it.default());
-        let routed = route(&all, &request.host, request.normalised).or_else(default);
-        routed.filter(|(it, _)| {
-            it.has_guard() && it.stays.values().any(|stay| *stay != Stay::Optional)
+        // In nginx, a host that has rules is a site of its own, apart from wildcards and defaults.
+        let has =
+            |tenant: &Tenant, label| tenant.manifest.routes.iter().any(|it| it.label == label);
+        let mut labels = [request.label, WILDCARD].into_iter();
+        let site = labels.find(|label| all.iter().any(|it| has(it, *label)));
+        let on_site = |it: &&Tenant| site.is_none_or(|label| has(it, label));
+        let default = || {
+            all.iter()
+                .copied()
+                .filter(on_site)
+                .find_map(Tenant::default)
+        };
+        let routed = route(&all, &request.host, request.normalised);
+        let is_on_site = |(it, _): &(&Tenant, usize)| {
+            let mut own = it.ingress.clone();
+            own.rules
+                .retain(|rule| rule.host == site.map(|it| host(request.namespace, it)));
+            reference::route(&[&own], &request.host, request.normalised).is_some()
+        };
+        routed.or_else(default).filter(|guard| {
+            guard.0.has_guard()
+                && guard.0.stays.values().any(|stay| *stay != Stay::Optional)
+                && (routed.is_none() || is_on_site(guard))
         })
     }
 

@@ -16,7 +16,7 @@ use crate::cluster::{Class, Cluster, SharedClass};
 use crate::controller::{Controller, RETIRE_AFTER};
 use crate::promises::{self, Write};
 use crate::tenants::{Stay, Tenant, Wishes};
-use crate::traffic::Traffic;
+use crate::traffic::{Answer, Traffic};
 use crate::turns::Waits;
 
 /// In milliseconds.
@@ -153,6 +153,12 @@ impl World {
     pub fn traffic(&self, owner: &Owner) -> Traffic {
         let lb = self.cloud.balancers.get(self.key(owner));
         Traffic::of(lb, lb.and_then(|it| self.cloud.attached(it)), &self.cluster)
+    }
+
+    /// Those of each load balancer, to each request.
+    pub fn answers(&self) -> Vec<Answer> {
+        let outcomes = self.keys.keys().flat_map(|it| self.traffic(it).outcomes);
+        outcomes.map(|it| it.answer).collect()
     }
 
     /// Takes in an edit of anything but a pod.
@@ -348,15 +354,7 @@ impl World {
             let address = self.cluster.address(&tenant.name);
             let has_arrived = |it| self.cloud.has_address(&self.keys[it], address);
             let is_let_go = tenant.manifest.class == Class::Nginx && !tenant.was_replaced;
-            let is_frozen = |home: &Owner| {
-                let state = |it: &Key| self.cloud.balancers.contains_key(it);
-                !state(&self.keys[home])
-            };
-            if is_let_go
-                || tenant
-                    .home()
-                    .is_some_and(|it| has_arrived(it) && !is_frozen(it))
-            {
+            if is_let_go || tenant.home().is_some_and(has_arrived) {
                 tenant.stays.retain(|_, stay| *stay == Stay::Asked);
             }
         }
