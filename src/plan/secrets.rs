@@ -34,8 +34,23 @@ pub(super) fn store<'a>(
     let mut stored: Vec<_> = ours(context.identity, &context.owner.key(), None, observed).collect();
     stored.sort_by_key(|secret| (!in_use.contains(&secret.id), &secret.id));
 
-    let ids = wanted(desired).iter().map(|wanted| match wanted {
-        ListenerCertificate::LastGood(id) => id.clone(),
+    // One write names all certificates, so a frozen Ingress's would hold up the others'.
+    let is_frozen = |wanted: &ListenerCertificate| matches!(wanted, ListenerCertificate::Current { ingress, .. } if context.obstacles.is_frozen(Some(ingress)));
+    let has_others = !context.obstacles.all_frozen && !wanted(desired).iter().all(is_frozen);
+    let ids = wanted(desired).iter().filter_map(|wanted| match wanted {
+        ListenerCertificate::LastGood(id) => Some(id.clone()),
+        ListenerCertificate::Current {
+            source,
+            certificate,
+            ..
+        } if has_others && is_frozen(wanted) => {
+            let served = stored.iter().filter(|it| in_use.contains(&it.id));
+            let mut served = served.filter(|it| {
+                mark::secret_is_from(&it.name, source)
+                    || mark::secret_fingerprint(&it.name) == Some(&certificate.fingerprint)
+            });
+            served.next().map(|it| it.id.clone())
+        }
         ListenerCertificate::Current {
             source,
             ingress,
@@ -49,7 +64,7 @@ pub(super) fn store<'a>(
             if found.is_none_or(|secret| !in_use.contains(&secret.id)) {
                 certificates.awaited_by.push(ingress);
             }
-            found.map(|secret| secret.id.clone()).unwrap_or_else(|| {
+            found.map(|secret| secret.id.clone()).or_else(|| {
                 let id = script.stand_in();
                 let name =
                     context
@@ -64,7 +79,7 @@ pub(super) fn store<'a>(
                 let stored =
                     script.push(Terms::serve(Some(ingress)).at(Stage::Prepare), says, step);
                 certificates.stored = certificates.stored.max(stored);
-                id
+                Some(id)
             })
         }
     });
