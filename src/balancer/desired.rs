@@ -16,6 +16,8 @@ pub struct Desired {
     pub frontends: BTreeMap<Port, Frontend>,
     /// By pool name (see [`super::mark::pool_name`]). Each is used by some frontend.
     pub backends: BTreeMap<String, Backend>,
+    /// Those that are on it, whether or not they have a route.
+    pub ingresses: BTreeSet<Name>,
     pub address: Address,
     /// The allow-list of every listener. It is known even when the routes are not.
     pub allowed: BTreeSet<IpNet>,

@@ -340,19 +340,37 @@ fn serve<'a>(
     http.finish(script);
     https.finish(script);
     if script.after_all(|_| true) == Readiness::Blocked {
-        unguarded.extend(departed_pools(desired, observed));
+        unguarded.extend(abandoned_pools(desired, observed, &pools, script));
     }
     (pools, unguarded)
 }
 
-/// The pools in use of the Ingresses that have left. Their routes go only once those that take
-/// over are in place, which a blocked step may prevent.
-fn departed_pools(desired: &Desired, observed: &Observed) -> Vec<Id> {
-    let backends = desired.backends.values();
-    let staying: HashSet<_> = backends.filter_map(|it| it.source.as_ref()).collect();
-    let has_left = |pool: &&Pool| pool.ingress().is_some_and(|it| !staying.contains(&it));
-    let pools = observed.routed_pools().filter(has_left);
-    pools.map(|pool| pool.id.clone()).collect()
+/// The pools in use that no one asks for any more. Their routes go only once those that take over
+/// are in place, which a blocked step prevents.
+fn abandoned_pools(
+    desired: &Desired,
+    observed: &Observed,
+    pools: &Pools,
+    script: &Script,
+) -> Vec<Id> {
+    let blocked = (script.steps.iter()).filter(|it| it.readiness == Readiness::Blocked);
+    let removals = blocked.filter_map(|planned| match &planned.step {
+        Step::DeletePolicy { id } => Some(id),
+        _ => None,
+    });
+    let removals: HashSet<_> = removals.collect();
+    let mut used: HashSet<_> = pools.paired().collect();
+    for listener in observed.listeners() {
+        let others = (listener.policies.iter()).filter(|it| !removals.contains(&it.id));
+        used.extend(others.filter_map(|it| it.config.action.pool()));
+        used.extend(&listener.config.default_pool);
+    }
+    let is_abandoned = |pool: &&Pool| {
+        let is_unused = !used.contains(&pool.id) && !pool.borrowed;
+        (pool.ingress()).is_some_and(|it| is_unused || !desired.ingresses.contains(&it))
+    };
+    let abandoned = observed.routed_pools().filter(is_abandoned);
+    abandoned.map(|pool| pool.id.clone()).collect()
 }
 
 /// Adopts the load balancer, or follows a new `cluster-name` or `ingress.class`.

@@ -77,6 +77,11 @@ impl<'a> Pools<'a> {
         self.paired.get(name).map(|pair| pair.pool.id.clone())
     }
 
+    /// The existing pools that stand for a backend.
+    pub fn paired(&self) -> impl Iterator<Item = &Id> {
+        self.paired.values().map(|pair| &pair.pool.id)
+    }
+
     /// The pool of this backend. It is created only now, so that routes answer one by one.
     pub fn ready(&mut self, name: &str, urgency: Urgency, script: &mut Script) -> Option<Id> {
         if let Some(id) = self
@@ -143,7 +148,7 @@ impl<'a> Pools<'a> {
 
     pub fn tidy(self, script: &mut Script) {
         // First, as it frees quota for the monitors.
-        let needed: HashSet<_> = self.paired.values().map(|pair| &pair.pool.id).collect();
+        let needed: HashSet<_> = self.paired().collect();
         let referred_to = self.load_balancer.listeners.iter().flat_map(|listener| {
             let routed = (listener.policies.iter()).filter_map(|it| it.config.action.pool());
             routed.chain(&listener.config.default_pool)

@@ -147,6 +147,7 @@ pub fn translate(input: &Input) -> Translation {
         guards.add(applicant, &settings.allowed);
     }
     translation.desired.oversized = applicants.is_empty();
+    translation.desired.ingresses = applicants.iter().map(|a| a.name.clone()).collect();
     // The routes of an Ingress that is past a limit are not known, so a guard closes them whole.
     let is_oversized = |ingress: &Name| oversized.iter().any(|a| a.name == ingress);
     translation.revocations = input
