@@ -91,7 +91,8 @@ impl Cloud {
 
     pub fn has_only_open_routes(&self) -> bool {
         self.balancers.values().all(|lb| {
-            let is_filled = |id: &Id| (lb.pools.iter()).any(|it| it.id == *id && !it.members.is_empty());
+            let is_filled =
+                |id: &Id| (lb.pools.iter()).any(|it| it.id == *id && !it.members.is_empty());
             let mut policies = lb.listeners.iter().flat_map(|it| &it.policies);
             policies.all(|it| it.config.action.pool().is_some_and(is_filled))
         })

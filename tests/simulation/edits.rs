@@ -385,6 +385,7 @@ impl Play<'_> {
         let tenant = self.world.tenants.get_mut(&index).unwrap();
         let name = tenant.name.clone();
         tenant.was_replaced |= !forges;
+        let is_plain = tenant.manifest.class == Class::Openstack;
         self.world.cluster.edit(&name, |ingress| {
             if !forges {
                 (ingress.state, ingress.finalizers) = Default::default();
@@ -395,7 +396,8 @@ impl Play<'_> {
                 cluster: "prod".into(),
                 class: "openstack".into(),
                 asked: ingress.class_name.clone(),
-                ingress_class: Some("shared".into()),
+                // A class that is gone freezes its Ingress, which a tenant can also do by a typo.
+                ingress_class: (!is_plain).then(|| "shared".into()),
                 ..Record::default()
             });
             let group = Owner::ClassGroup { name: "all".into() };

@@ -145,11 +145,8 @@ impl Write<'_> {
         let mut neighbours = self.wishes.tenants.values();
         let has_guard = neighbours.any(|it| it.namespace() == tenant.namespace() && it.has_guard());
         let has_frozen = (self.wishes.members()).any(|it| !it.is_ours(self.wishes.cluster));
-        let is_asked_for = tenant.must_be_on(self.wishes.owner)
-            && self
-                .wishes
-                .answers(request, self.before)
-                .contains(&old.answer);
+        let is_asked_for =
+            tenant.must_be_on(self.wishes.owner) && tenant.asks_for(request, old.answer.services());
         old.answer.services() & own == 0
             || tenant.manifest.auth
             || self.wishes.may_leave_out(tenant, self.before)

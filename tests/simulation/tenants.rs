@@ -63,6 +63,12 @@ impl Tenant {
         self.class.is_some() && !self.is_ours(cluster)
     }
 
+    /// Whether its own manifest takes the request to one of these Services.
+    pub fn asks_for(&self, request: &Request, services: u16) -> bool {
+        let routed = route(&[self], &request.host, request.path).or_else(|| self.default());
+        routed.is_some_and(|(_, service)| services & 1 << service != 0)
+    }
+
     /// The load balancer that it asks for.
     pub fn home(&self) -> Option<&Owner> {
         let mut stays = self.stays.iter();
