@@ -24,6 +24,9 @@ const LONGEST_TRIAL: Duration = Duration::from_secs(120);
 /// How many certificates are set aside on no more evidence than a listener in ERROR.
 const MAX_SUSPECTS: usize = 3;
 
+/// A listener's only certificate is suspected after this many failures, as that closes its port.
+const ATTEMPTS_WITH_ONLY_CERTIFICATE: u32 = 5;
+
 /// What has failed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Subject {
@@ -142,7 +145,8 @@ impl Failures {
         if self.refuse_populated_create(&planned.step, &fault.cause, is_exhausted) {
             return false;
         }
-        let blamed = self.blamed_certificates(&planned.step, &fault.cause, observed, is_exhausted);
+        let blamed =
+            self.blamed_certificates(&planned.step, &fault.cause, observed, self.count(&subject));
         for fingerprint in &blamed {
             self.add(Subject::Certificate((*fingerprint).to_owned()), fault, now);
         }
@@ -367,8 +371,9 @@ impl Failures {
         step: &'a Step,
         cause: &Cause,
         observed: &'a Observed,
-        is_exhausted: bool,
+        failed_before: u32,
     ) -> Vec<&'a str> {
+        let is_exhausted = failed_before >= ATTEMPTS;
         let served = observed
             .listener(Port::Https)
             .map_or(&[][..], |it| &it.config.certificates);
@@ -388,7 +393,7 @@ impl Failures {
                 fingerprints(observed, &config.certificates)
             }
             (Step::UpdateListener { from, to, .. }, Cause::NotCarriedOut) => {
-                self.suspects(from, to, observed, is_exhausted)
+                self.suspects(from, to, observed, failed_before)
             }
             _ => Vec::new(),
         }
@@ -400,7 +405,7 @@ impl Failures {
         from: &ListenerConfig,
         to: &ListenerConfig,
         observed: &'a Observed,
-        is_exhausted: bool,
+        failed_before: u32,
     ) -> Vec<&'a str> {
         // HAProxy loads no certificate of a listener that is switched off.
         let is_new = |id: &&Id| !(from.enabled && from.certificates.contains(id));
@@ -409,11 +414,11 @@ impl Failures {
             .by_subject
             .keys()
             .filter(|it| matches!(it, Subject::Certificate(_)));
-        if !new.is_empty()
-            || !is_exhausted
-            || observed.secrets.len() < 2
-            || suspected.count() >= MAX_SUSPECTS
-        {
+        let attempts = match observed.secrets.len() {
+            ..2 => ATTEMPTS_WITH_ONLY_CERTIFICATE,
+            _ => ATTEMPTS,
+        };
+        if !new.is_empty() || failed_before < attempts || suspected.count() >= MAX_SUSPECTS {
             return new;
         }
         // After a restart nothing shows which was added last, except Barbican's order.
