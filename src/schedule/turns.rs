@@ -65,10 +65,9 @@ impl Turns {
     /// Whether an urgent step has to let an ordinary one pass. Pods that never stop changing make
     /// the same step urgent again after each write, and would take every turn.
     fn must_yield(&self, planned: &Planned) -> bool {
-        let run = self
-            .recent
-            .iter()
-            .take_while(|turn| turn.urgency.takes_away());
+        // A removal that has passed counts for the steps that are more urgent than it.
+        let last = planned.urgency.max(Urgency::Drop);
+        let run = self.recent.iter().take_while(|turn| turn.urgency <= last);
         let mut own = run
             .filter(|turn| {
                 namespace(&turn.source) == namespace(&planned.source)
