@@ -41,12 +41,16 @@ fn breach(wishes: &Wishes, traffic: &Traffic, request: &Request, it: Outcome) ->
     (is_here && is_internal && traffic.floating_ip.is_some()).then_some(Breach::Public)
 }
 
-/// The first request that gets further than it may.
-pub fn first_breach(wishes: &Wishes, traffic: &Traffic) -> Option<String> {
+/// The first of these requests that gets further than it may.
+pub fn first_breach(
+    wishes: &Wishes,
+    traffic: &Traffic,
+    applies: impl Fn(&Request, Outcome) -> bool,
+) -> Option<String> {
     let mut all = REQUESTS.iter().zip(&traffic.outcomes);
     all.find_map(|(request, outcome)| {
         let breach = breach(wishes, traffic, request, *outcome)?;
-        Some(format!("{request} is {breach:?}"))
+        applies(request, *outcome).then(|| format!("{request} is {breach:?}"))
     })
 }
 

@@ -8,7 +8,7 @@ use crate::cloud::pool_of;
 use crate::cluster::NAMESPACES;
 use crate::promises::{Write, first_breach, lacks_address, unanswered};
 use crate::tenants::PER_NAMESPACE;
-use crate::traffic::{Request, ingress_of, outcome};
+use crate::traffic::{Outcome, Request, ingress_of, outcome};
 use crate::world::{Checked, World, broken};
 
 /// How many ordinary writes of one namespace another waits for.
@@ -42,7 +42,15 @@ impl Waits {
         let writer = pool.and_then(ingress_of).map(|it| it / PER_NAMESPACE);
         let is_ordinary = writer.is_some() && is_ordinary(write, after, world);
 
-        let breach = is_ordinary.then(|| first_breach(&write.wishes, write.before));
+        // Another's guard does not hasten a route that is being replaced: it goes after its successor.
+        let is_urgent = |request: &Request, it: Outcome| {
+            let tenant = it.ingress.map(|it| &world.tenants[&it]);
+            it.is_stale
+                || tenant.is_some_and(|tenant| {
+                    tenant.has_guard() || tenant.asks_for(request, it.answer.services())
+                })
+        };
+        let breach = is_ordinary.then(|| first_breach(&write.wishes, write.before, is_urgent));
         let breach = breach.flatten();
         if let Some(breach) = breach.as_ref().filter(|_| self.has_yielded) {
             return broken(4, format!("a second ordinary write goes while {breach}"));

@@ -326,7 +326,7 @@ impl World {
                 continue;
             }
             let (wishes, traffic) = (self.wishes(owner), self.traffic(owner));
-            if let Some(breach) = promises::first_breach(&wishes, &traffic) {
+            if let Some(breach) = promises::first_breach(&wishes, &traffic, |_, _| true) {
                 return broken(4, format!("{owner} is idle while {breach}"));
             }
             self.watches.get_mut(key).unwrap().sound_at = changes;
@@ -350,13 +350,16 @@ impl World {
         if self.cloud.quota != UNLIMITED {
             return Ok(());
         }
-        for tenant in self.tenants.values_mut() {
-            let address = self.cluster.address(&tenant.name);
-            let has_arrived = |it| self.cloud.has_address(&self.keys[it], address);
-            let is_let_go = tenant.manifest.class == Class::Nginx && !tenant.was_replaced;
-            if is_let_go || tenant.home().is_some_and(has_arrived) {
-                tenant.stays.retain(|_, stay| *stay == Stay::Asked);
+        let has_moved = |tenant: &&Tenant| match tenant.home() {
+            Some(home) => {
+                (self.cloud).has_address(self.key(home), self.cluster.address(&tenant.name))
+                    && self.traffic(home).serves(tenant.index)
             }
+            None => tenant.manifest.class == Class::Nginx && !tenant.was_replaced,
+        };
+        for index in Vec::from_iter(self.tenants.values().filter(has_moved).map(|it| it.index)) {
+            let stays = &mut self.tenants.get_mut(&index).unwrap().stays;
+            stays.retain(|_, stay| *stay == Stay::Asked);
         }
         (self.keys.keys()).try_for_each(|owner| promises::check_rest(self, owner))
     }
