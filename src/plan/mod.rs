@@ -366,7 +366,9 @@ fn abandoned_pools(
         used.extend(&listener.config.default_pool);
     }
     let is_abandoned = |pool: &&Pool| {
-        let is_unused = !used.contains(&pool.id) && !pool.borrowed;
+        let is_unused = !used.contains(&pool.id)
+            && !pool.borrowed
+            && !desired.backends.contains_key(&pool.name);
         (pool.ingress()).is_some_and(|it| is_unused || !desired.ingresses.contains(&it))
     };
     let abandoned = observed.routed_pools().filter(is_abandoned);
