@@ -1,4 +1,14 @@
-//! What must hold across each write, and once the controller rests. Numbered as in the manual.
+//! What must hold across each write, and once the controller rests.
+//!
+//! 1. A request is routed as before the change, or as after it.
+//! 2. A route that cannot be served answers an error, and falls through to no other.
+//! 3. No request reaches a guarded path without its guard.
+//! 4. What takes away goes first, and nothing blocks it.
+//! 5. Everyone gets a turn.
+//! 6. A state annotation that is stripped or forged changes nothing.
+//! 7. No member of a group shuts out, exposes or moves one that is served as it asked.
+//! 8. An address is lost only on purpose.
+//! 9. Only what has our mark is changed, and nothing is left behind.
 
 use itertools::{Itertools, izip};
 use octavia_ingress_controller::balancer::{FloatingIp, Id, Observed, Owner, Status, Step};
@@ -149,8 +159,9 @@ impl Write<'_> {
         let mut neighbours = self.wishes.tenants.values();
         let has_guard = neighbours.any(|it| it.namespace() == tenant.namespace() && it.has_guard());
         let has_frozen = (self.wishes.members()).any(|it| !it.is_ours(self.wishes.cluster));
-        let is_asked_for =
-            tenant.must_be_on(self.wishes.owner) && tenant.asks_for(request, old.answer.services());
+        let is_asked_for = tenant.must_be_on(self.wishes.owner)
+            && tenant.asks_for(request, old.answer.services())
+            && (self.wishes.answers(request, self.before)).contains(&old.answer);
         old.answer.services() & own == 0
             || tenant.manifest.auth
             || self.wishes.may_leave_out(tenant, self.before)
