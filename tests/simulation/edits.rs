@@ -117,7 +117,7 @@ impl Play<'_> {
     }
 
     /// Promise 5: routes that fit into the quota of policies replace the open ones that fill it.
-    /// Pools and members, and closed routes, need room for the old and the new at once.
+    /// Pools, members, closed routes and moves need room for the old and the new at once.
     fn lift_quotas(&mut self) -> Checked {
         let world = &mut *self.world;
         world.log("the quotas are lifted");
@@ -126,11 +126,12 @@ impl Play<'_> {
             world.answers(),
         );
         let is_open = world.cloud.has_only_open_routes();
+        let is_moving = world.tenants.values().any(|it| it.stays.len() > 1);
         world.settle()?;
         let [members, policies, pools] = quota;
         let fits =
             is_open && members.min(pools) == usize::MAX && world.cloud.usage()[1] <= policies;
-        match fits && world.answers() != before {
+        match fits && !is_moving && world.answers() != before {
             true => broken(5, "it stood still at a quota that had room for all"),
             false => Ok(()),
         }

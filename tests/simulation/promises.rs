@@ -163,7 +163,7 @@ impl Write<'_> {
             && tenant.asks_for(request, old.answer.services())
             && (self.wishes.answers(request, self.before)).contains(&old.answer);
         old.answer.services() & own == 0
-            || tenant.manifest.auth
+            || tenant.manifest.auth || (self.wishes).may_guard(request, tenant, old.answer.services().trailing_zeros() as usize)
             || self.wishes.may_leave_out(tenant, self.before)
             // A pool is emptied if its guard's route cannot be written.
             || (self.is_hindered && has_guard)

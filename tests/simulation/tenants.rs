@@ -227,7 +227,7 @@ impl<'a> Wishes<'a> {
     }
 
     /// Whether another Ingress's guard may close this request to a Service.
-    fn may_guard(&self, request: &Request, through: &Tenant, service: usize) -> bool {
+    pub fn may_guard(&self, request: &Request, through: &Tenant, service: usize) -> bool {
         let others = self.tenants.values().filter(|it| it.index != through.index);
         let mut guards = others.filter(|it| it.has_guard() && !it.stays.is_empty());
         guards.any(|guard| {
