@@ -27,11 +27,8 @@ pub enum Error {
     Reach { service: Service, limit: Duration },
     #[error("{}: {cause}", path.display())]
     ReadManifests { path: PathBuf, cause: String },
-    #[error("{subject}: {cause}")]
-    Plan {
-        subject: String,
-        cause: Box<reconcile::Error>,
-    },
+    #[error(transparent)]
+    Plan(#[from] reconcile::Error),
     #[error(
         "the controller {0} holds the Lease, and would undo this: stop it first, \
          as the manual says under Uninstalling"

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Display;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,15 +9,15 @@ use std::time::{Duration, Instant};
 use ipnet::IpNet;
 use jiff::Timestamp;
 
-use super::{Inputs, Memory};
+use super::{Inputs, Memory, Warning, warning};
 use crate::assign::{Assignment, Claim};
 use crate::balancer::{
     Capabilities, Head, Id, Identity, Key, Observed, Owner, Pool, Revocation, Site,
 };
-use crate::model::{Ingress, Name, STATE};
+use crate::model::{Ingress, Name};
 use crate::plan::{self, Farewell, Obstacles, Plan, Planned};
 use crate::schedule::Failures;
-use crate::translate::{self, Participant, Reason, Settings, Translation};
+use crate::translate::{self, Participant, Settings, Translation};
 
 /// The config, the cloud's properties and the time.
 #[derive(Clone, Debug)]
@@ -78,25 +77,6 @@ pub enum Mode {
     Keep(Timestamp),
 }
 
-/// Something that is wrong for as long as it is found again.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Warning {
-    /// `None` if it concerns all Ingresses of the load balancer.
-    pub ingress: Option<Name>,
-    pub reason: &'static str,
-    pub message: String,
-}
-
-impl Warning {
-    pub fn new(ingress: Option<&Name>, reason: &'static str, message: impl Display) -> Self {
-        Self {
-            ingress: ingress.cloned(),
-            reason,
-            message: message.to_string(),
-        }
-    }
-}
-
 pub fn decide(facts: &Facts, state: &State) -> Decision {
     let mut routed = state.inputs.assignment.iter().flat_map(Assignment::routed);
     if let (None, Some(head), Some(until)) = (
@@ -111,7 +91,7 @@ pub fn decide(facts: &Facts, state: &State) -> Decision {
     };
     let wrong_project: Vec<_> = assignment
         .claims()
-        .filter_map(|it| wrong_project(facts, state, it))
+        .filter_map(|it| warning::wrong_project(&facts.project, state.inputs.in_use(), it))
         .collect();
     let elsewhere: BTreeSet<_> = wrong_project
         .iter()
@@ -142,7 +122,7 @@ pub fn decide(facts: &Facts, state: &State) -> Decision {
     };
     decision
         .warnings
-        .extend(frozen(&assignment).chain(wrong_project));
+        .extend(warning::frozen(&assignment).chain(wrong_project));
     decision.plan.in_flight = state.in_flight.cloned();
     Decision {
         elsewhere,
@@ -309,7 +289,7 @@ fn serve(facts: &Facts, state: &State, assignment: &Assignment) -> Decision {
         } else {
             Mode::Serve
         },
-        warnings: warnings(&translation, &plan, &obstacles),
+        warnings: warning::of_plan(&translation, &plan, &obstacles),
         plan,
         translation,
         ..Decision::default()
@@ -376,62 +356,4 @@ fn only_revocations(
         obstacles: &Obstacles::default(),
     };
     plan::revocations(&context, state.observed)
-}
-
-fn warnings(translation: &Translation, plan: &Plan, obstacles: &Obstacles) -> Vec<Warning> {
-    // Of a frozen Ingress's problems, only those that close a route take effect.
-    let problems = translation.problems.iter().filter(|it| {
-        !obstacles.is_frozen(Some(&it.ingress))
-            || matches!(
-                it.reason,
-                Reason::RoutesClosed | Reason::Guarded | Reason::LeftOut
-            )
-    });
-    let problems =
-        problems.map(|it| Warning::new(Some(&it.ingress), it.reason.as_str(), &it.message));
-    let refusal = plan
-        .refusal
-        .iter()
-        .map(|why| Warning::new(None, "AddressRefused", why));
-    let hold = plan
-        .hold
-        .iter()
-        .filter(|it| !it.is_passing() && !obstacles.all_frozen);
-    let hold = hold.map(|why| Warning::new(None, "Failed", why));
-    problems.chain(refusal).chain(hold).collect()
-}
-
-fn frozen(assignment: &Assignment) -> impl Iterator<Item = Warning> {
-    let freezes_all = assignment.owner.namespace().is_some();
-    let warnings = assignment.frozen.iter().map(move |(claim, why)| {
-        let name = &claim.ingress().name;
-        match freezes_all {
-            true => Warning::new(
-                None,
-                "Frozen",
-                format!("the load balancer is left as it is, because of {name}: {why}"),
-            ),
-            false => Warning::new(
-                Some(name),
-                "Frozen",
-                format!("its routes are left as they are: {why}"),
-            ),
-        }
-    });
-    warnings.take(if freezes_all { 1 } else { usize::MAX })
-}
-
-/// A warning if the Ingress was served in another project, and is not served in this one.
-fn wrong_project(facts: &Facts, state: &State, claim: &Claim) -> Option<Warning> {
-    let (ingress, ours) = (claim.ingress(), &facts.project);
-    let mut projects = claim.record.placements.iter().flat_map(|it| &it.project);
-    let theirs = projects.find(|it| *it != ours)?;
-    if ingress.deleting || state.inputs.in_use().contains_key(&ingress.name) {
-        return None;
-    }
-    let message = format!(
-        "its load balancer is in the project {theirs:.64}, but the controller logs in to the project {ours}, so no second one is built. \
-         Correct the controller's config or, to move the Ingress to this project, remove its annotation {STATE}"
-    );
-    Some(Warning::new(Some(&ingress.name), "WrongProject", message))
 }

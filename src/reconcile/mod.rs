@@ -30,6 +30,7 @@ mod poller;
 mod reservations;
 mod survey;
 mod view;
+mod warning;
 mod worker;
 mod writer;
 
@@ -38,7 +39,7 @@ use std::time::Duration;
 
 use tokio::sync::{OnceCell, Semaphore, watch};
 
-pub use decide::{Decision, Facts, Mode, State, Warning, decide};
+pub use decide::{Decision, Facts, Mode, State, decide};
 pub use error::Error;
 pub use foresight::firewall_removal;
 pub use grace::Grace;
@@ -49,6 +50,7 @@ pub use patches::{Patch, claims, patches};
 pub use poller::{Haste, Poller};
 pub use reservations::Reservations;
 pub use survey::Survey;
+pub use warning::Warning;
 
 use crate::assign::History;
 use crate::balancer::{Capabilities, Id, Identity, Site, Version};

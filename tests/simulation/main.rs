@@ -26,7 +26,7 @@ use itertools::Itertools;
 
 use world::{Broken, World};
 
-const SEEDS: Range<u64> = 0..500;
+const SEEDS: Range<u64> = 0..2000;
 /// How many failing seeds are named for each promise.
 const SHOWN: usize = 12;
 

@@ -11,7 +11,7 @@ use itertools::Itertools;
 use super::output::print;
 use super::{Error, controller, setup};
 use crate::metrics::Metrics;
-use crate::reconcile::{self, Reconciler, Survey};
+use crate::reconcile::{Reconciler, Survey};
 use report::{Report, Section};
 
 const MAX_FILE_MIB: u64 = 16;
@@ -36,15 +36,13 @@ pub async fn run(path: &Path, files: &[PathBuf]) -> Result<bool, Error> {
         let names = cluster.overlay(&mut snapshot, manifests);
         previewed.extend(names.map_err(|error| unusable(file, error))?);
     }
-    let inspections = reconciler.inspect(&mut snapshot, &survey).await;
-    let inspections = inspections.map_err(failed("the load balancers"))?;
+    let inspections = reconciler.inspect(&mut snapshot, &survey).await?;
     let mut sections = Vec::new();
     for (key, inspection) in &inspections {
         reconciler.foresee_access(key, inspection);
         sections.push(Section::new(key, inspection));
     }
-    let firewall = reconciler.foresee_firewall().await;
-    let firewall = firewall.map_err(failed("Security group"))?;
+    let firewall = reconciler.foresee_firewall().await?;
 
     let notes = report::notes(
         &config.ingress.class,
@@ -74,12 +72,5 @@ fn unusable(file: &Path, cause: impl ToString) -> Error {
     Error::ReadManifests {
         path: file.to_owned(),
         cause: cause.to_string(),
-    }
-}
-
-fn failed(subject: &str) -> impl Fn(reconcile::Error) -> Error {
-    |cause| Error::Plan {
-        subject: subject.to_owned(),
-        cause: Box::new(cause),
     }
 }

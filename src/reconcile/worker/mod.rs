@@ -3,6 +3,7 @@
 mod act;
 mod failure;
 mod wait;
+mod write;
 
 use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;

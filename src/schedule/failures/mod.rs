@@ -1,12 +1,14 @@
 //! All that has failed for one load balancer, and when each may be tried again.
 
-use std::collections::{BTreeMap, HashMap};
+mod certificates;
+
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use itertools::Itertools;
 
-use crate::balancer::{Id, ListenerConfig, Observed, Pool, Port, Step, mark};
+use crate::balancer::{Id, Observed, Pool, Step};
 use crate::model::Name;
 use crate::plan::{Plan, Planned, RefusedStep, StepKey};
 
@@ -19,13 +21,6 @@ const LOST_CREATE_PAUSE: Duration = Duration::from_secs(20);
 const LOOK_AGAIN: Duration = Duration::from_secs(2);
 /// A failure that has not come again this long after its retry was due is forgotten.
 const MEMORY: Duration = Duration::from_secs(1800);
-/// A certificate whose retry has not happened by then, as its Ingress is left out, makes way.
-const LONGEST_TRIAL: Duration = Duration::from_secs(120);
-/// How many certificates are set aside on no more evidence than a listener in ERROR.
-const MAX_SUSPECTS: usize = 3;
-
-/// A listener's only certificate is suspected after this many failures, as that closes its port.
-const ATTEMPTS_WITH_ONLY_CERTIFICATE: u32 = 5;
 
 /// What has failed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -278,46 +273,6 @@ impl Failures {
         refused.collect()
     }
 
-    /// The certificates to do without, by fingerprint, each with the reason. Those that HAProxy may
-    /// have rejected are tried again one at a time, on a sound listener, which shows the culprit.
-    pub fn refused_certificates(
-        &self,
-        is_wanted: impl Fn(&str) -> bool,
-        observed: &Observed,
-        now: Instant,
-    ) -> BTreeMap<String, String> {
-        let all = self
-            .by_subject
-            .iter()
-            .filter_map(|(subject, failure)| match subject {
-                Subject::Certificate(fingerprint) => Some((fingerprint, failure)),
-                _ => None,
-            });
-        let is_suspect = |failure: &Failure| failure.fault.cause == Cause::NotCarriedOut;
-        let is_sound = observed.listener(Port::Https).is_none_or(|it| !it.faulty);
-        let due = all.clone().filter(|(fingerprint, it)| {
-            is_suspect(it) && it.retry_at <= now && is_wanted(fingerprint)
-        });
-        let due: Vec<_> = due
-            .map(|(fingerprint, it)| (it.retry_at, fingerprint))
-            .sorted()
-            .collect();
-        let waited = due
-            .first()
-            .map(|(since, _)| (now - *since).as_secs() / LONGEST_TRIAL.as_secs());
-        let on_trial = waited
-            .and_then(|turn| due.get(turn as usize % due.len()))
-            .copied()
-            .filter(|_| is_sound);
-        let refused = all.filter(|(fingerprint, failure)| match is_suspect(failure) {
-            true => on_trial.is_none_or(|(_, tried)| tried != *fingerprint),
-            false => failure.retry_at > now,
-        });
-        refused
-            .map(|(fingerprint, it)| (fingerprint.clone(), it.fault.message.clone()))
-            .collect()
-    }
-
     /// Whether the step may be sent now.
     pub(super) fn allow(&self, planned: &Planned, now: Instant) -> bool {
         let creates = matches!(planned.step, Step::CreateLoadBalancer { .. });
@@ -363,77 +318,6 @@ impl Failures {
             _ => {}
         }
         false
-    }
-
-    /// The fingerprints of the certificates that may have made the step fail.
-    fn blamed_certificates<'a>(
-        &self,
-        step: &'a Step,
-        cause: &Cause,
-        observed: &'a Observed,
-        failed_before: u32,
-    ) -> Vec<&'a str> {
-        let is_exhausted = failed_before >= ATTEMPTS;
-        let served = observed
-            .listener(Port::Https)
-            .map_or(&[][..], |it| &it.config.certificates);
-        match (step, cause) {
-            (Step::StoreSecret { certificate, .. }, _) => {
-                let fingerprint = &certificate.fingerprint;
-                let has_failed = self.count(&Subject::Certificate(fingerprint.clone())) > 0;
-                (is_exhausted || has_failed || cause.is_lasting())
-                    .then_some(fingerprint.as_str())
-                    .into_iter()
-                    .collect()
-            }
-            (_, Cause::Unreadable(ids)) if is_exhausted => {
-                fingerprints(observed, ids.iter().filter(|id| !served.contains(id)))
-            }
-            (Step::CreateListener { config, .. }, Cause::NotCarriedOut) => {
-                fingerprints(observed, &config.certificates)
-            }
-            (Step::UpdateListener { from, to, .. }, Cause::NotCarriedOut) => {
-                self.suspects(from, to, observed, failed_before)
-            }
-            _ => Vec::new(),
-        }
-    }
-
-    /// The certificates that HAProxy may have rejected when a listener went from `from` to `to`.
-    fn suspects<'a>(
-        &self,
-        from: &ListenerConfig,
-        to: &ListenerConfig,
-        observed: &'a Observed,
-        failed_before: u32,
-    ) -> Vec<&'a str> {
-        // HAProxy loads no certificate of a listener that is switched off.
-        let is_new = |id: &&Id| !(from.enabled && from.certificates.contains(id));
-        let new = fingerprints(observed, to.certificates.iter().filter(is_new));
-        let suspected = self
-            .by_subject
-            .keys()
-            .filter(|it| matches!(it, Subject::Certificate(_)));
-        let attempts = match observed.secrets.len() {
-            ..2 => ATTEMPTS_WITH_ONLY_CERTIFICATE,
-            _ => ATTEMPTS,
-        };
-        if !new.is_empty() || failed_before < attempts || suspected.count() >= MAX_SUSPECTS {
-            return new;
-        }
-        // After a restart nothing shows which was added last, except Barbican's order.
-        fingerprints(observed, &to.certificates)
-            .pop()
-            .into_iter()
-            .collect()
-    }
-
-    /// Clears the certificates that HAProxy has loaded for this listener.
-    fn clear_loaded(&mut self, listener: &ListenerConfig, observed: &Observed) {
-        let loaded = listener.certificates.iter().filter(|_| listener.enabled);
-        for fingerprint in fingerprints(observed, loaded) {
-            self.clear(&Subject::Certificate(fingerprint.to_owned()));
-        }
     }
 
     fn count(&self, subject: &Subject) -> u32 {
@@ -487,16 +371,4 @@ impl Subject {
     fn of(planned: &Planned) -> Self {
         Self::Step(planned.key.clone(), planned.source.clone())
     }
-}
-
-/// The fingerprints of these secrets, the oldest first.
-fn fingerprints<'a, 'b>(
-    observed: &'a Observed,
-    ids: impl IntoIterator<Item = &'b Id>,
-) -> Vec<&'a str> {
-    let ids: Vec<_> = ids.into_iter().collect();
-    let secrets = observed.secrets.iter().filter(|it| ids.contains(&&it.id));
-    secrets
-        .filter_map(|it| mark::secret_fingerprint(&it.name))
-        .collect()
 }

@@ -1,0 +1,89 @@
+//! What a decision has to tell the Ingresses. Pure.
+
+use std::fmt::Display;
+
+use crate::assign::{Assignment, Claim};
+use crate::model::{Name, STATE};
+use crate::plan::{Obstacles, Plan};
+use crate::translate::{InUse, Reason, Translation};
+
+/// Something that is wrong for as long as it is found again.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Warning {
+    /// `None` if it concerns all Ingresses of the load balancer.
+    pub ingress: Option<Name>,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Warning {
+    pub fn new(ingress: Option<&Name>, reason: &'static str, message: impl Display) -> Self {
+        Self {
+            ingress: ingress.cloned(),
+            reason,
+            message: message.to_string(),
+        }
+    }
+}
+
+pub(super) fn of_plan(
+    translation: &Translation,
+    plan: &Plan,
+    obstacles: &Obstacles,
+) -> Vec<Warning> {
+    // Of a frozen Ingress's problems, only those that close a route take effect.
+    let problems = translation.problems.iter().filter(|it| {
+        !obstacles.is_frozen(Some(&it.ingress))
+            || matches!(
+                it.reason,
+                Reason::RoutesClosed | Reason::Guarded | Reason::LeftOut
+            )
+    });
+    let problems =
+        problems.map(|it| Warning::new(Some(&it.ingress), it.reason.as_str(), &it.message));
+    let refusal = plan
+        .refusal
+        .iter()
+        .map(|why| Warning::new(None, "AddressRefused", why));
+    let hold = plan
+        .hold
+        .iter()
+        .filter(|it| !it.is_passing() && !obstacles.all_frozen);
+    let hold = hold.map(|why| Warning::new(None, "Failed", why));
+    problems.chain(refusal).chain(hold).collect()
+}
+
+pub(super) fn frozen(assignment: &Assignment) -> impl Iterator<Item = Warning> {
+    let freezes_all = assignment.owner.namespace().is_some();
+    let warnings = assignment.frozen.iter().map(move |(claim, why)| {
+        let name = &claim.ingress().name;
+        match freezes_all {
+            true => Warning::new(
+                None,
+                "Frozen",
+                format!("the load balancer is left as it is, because of {name}: {why}"),
+            ),
+            false => Warning::new(
+                Some(name),
+                "Frozen",
+                format!("its routes are left as they are: {why}"),
+            ),
+        }
+    });
+    warnings.take(if freezes_all { 1 } else { usize::MAX })
+}
+
+/// A warning if the Ingress was served in another project, and is not served in this one.
+pub(super) fn wrong_project(ours: &str, in_use: &InUse, claim: &Claim) -> Option<Warning> {
+    let ingress = claim.ingress();
+    let mut projects = claim.record.placements.iter().flat_map(|it| &it.project);
+    let theirs = projects.find(|it| *it != ours)?;
+    if ingress.deleting || in_use.contains_key(&ingress.name) {
+        return None;
+    }
+    let message = format!(
+        "its load balancer is in the project {theirs:.64}, but the controller logs in to the project {ours}, so no second one is built. \
+         Correct the controller's config or, to move the Ingress to this project, remove its annotation {STATE}"
+    );
+    Some(Warning::new(Some(&ingress.name), "WrongProject", message))
+}

@@ -1,0 +1,119 @@
+//! The worker's writes: to the load balancer, to Kubernetes and to the security group.
+
+use std::time::Instant;
+
+use super::Worker;
+use crate::balancer::{Origin, Status, Step};
+use crate::plan::{Planned, Stage};
+use crate::reconcile::execute::Sent;
+use crate::reconcile::firewall::Access;
+use crate::reconcile::{Decision, Error, Facts, Inputs, Mode, Patch, Reconciler, events};
+use crate::schedule::Subject;
+
+impl Worker<'_> {
+    pub(super) async fn send(&mut self, inputs: &Inputs, facts: &Facts<'_>, planned: &Planned) {
+        let before = self.executor.view.observed.head();
+        let adopts = before.is_some_and(|head| head.mark().is_none());
+        let replaces = before.is_some_and(|head| head.status == Status::Error);
+        let sent = self.executor.send(&self.cloud(), planned).await;
+        match sent {
+            Ok(Sent::Superseded) => return,
+            Ok(Sent::Done) => self.succeeded(planned),
+            Ok(Sent::InFlight) => {}
+            Err(error) => {
+                self.turns.record(planned);
+                return self.failed(inputs, Some(planned), &error);
+            }
+        }
+        self.turns.record(planned);
+        self.wrote = true;
+        match planned.step {
+            Step::CreateLoadBalancer { .. } => {
+                self.recorder.creating(inputs, &planned.says);
+                if !self.failures.has(&Subject::Rebuild) {
+                    events::warn_of_new_address(inputs, &facts.project);
+                }
+            }
+            Step::DeleteLoadBalancer { .. } => {
+                if replaces {
+                    self.failures.rebuilding(Instant::now());
+                }
+                events::normal(inputs, "Deleting", &planned.says);
+            }
+            Step::MarkLoadBalancer { .. } if adopts => {
+                events::normal(inputs, "Adopted", &planned.says)
+            }
+            _ if planned.stage == Stage::Tidy => {}
+            _ => self.recorder.step(planned),
+        }
+    }
+
+    /// One patch that fails stops no other.
+    pub(super) async fn patch(&mut self, inputs: &Inputs, patches: &[Patch]) {
+        for patch in patches {
+            let subject = patch.subject();
+            let is_written =
+                matches!(patch, Patch::ApplyService(twin) if self.grace.echo_of(twin).is_some());
+            if is_written || self.failures.retry_at(&subject, Instant::now()).is_some() {
+                continue;
+            }
+            match (self.writer.write(patch).await, patch) {
+                (Err(error), _) => {
+                    self.patch_failed(inputs, patch, &error);
+                    continue;
+                }
+                (Ok(()), Patch::ApplyService(twin)) => self.grace.wrote(twin, Instant::now()),
+                (Ok(()), _) => {}
+            }
+            self.failures.clear(&subject);
+        }
+    }
+
+    /// Opens the members' ports before they get traffic, and while a new load balancer builds.
+    pub(super) async fn open_ports(
+        &mut self,
+        inputs: &Inputs,
+        decision: &Decision,
+        next: Option<&Planned>,
+    ) {
+        let Reconciler {
+            firewall,
+            identity,
+            site,
+            cloud,
+            ..
+        } = self.reconciler;
+        let (view, plan) = (&self.executor.view, &decision.plan);
+        let is_due = match decision.mode {
+            Mode::Remove => plan.steps.is_empty() && plan.hold.is_none(),
+            Mode::Serve if plan.hold.is_none() => {
+                view.observed.head().is_some() && next.is_none_or(|it| it.stage != Stage::Prepare)
+            }
+            _ => true,
+        };
+        if !firewall.enabled || !is_due {
+            return;
+        }
+        let taken_over = match view.observed.head() {
+            Some(head) => head.mark().is_some_and(|it| it.origin() != Origin::Created),
+            None => view.taken.is_none() && decision.elsewhere.is_empty(),
+        };
+        let replaces = inputs.owner().filter(|_| taken_over).cloned();
+        let is_held = plan.hold.as_ref().is_some_and(|it| !it.is_passing());
+        let desired =
+            (decision.mode == Mode::Serve && !is_held).then_some(&decision.translation.desired);
+        let access = Access::new(site, desired, &view.observed, replaces);
+        // Until Octavia is done, a pool may still use members that it is seen to have lost.
+        match view.observed.head().map(|head| head.status) {
+            Some(Status::Updating) => firewall.widen(&self.key, access),
+            _ => firewall.set(&self.key, Some(access)),
+        }
+        let subject = Subject::SecurityGroup;
+        if self.failures.retry_at(&subject, Instant::now()).is_none() {
+            match firewall.apply(&self.key, identity, cloud).await {
+                Ok(()) => self.failures.clear(&subject),
+                Err(error) => self.failed(inputs, None, &Error::Firewall(error)),
+            }
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Finds the certificate that makes a write fail, so that the load balancer can go on without it.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use itertools::Itertools;
+
+use super::{ATTEMPTS, Cause, Failure, Failures, Subject};
+use crate::balancer::{Id, ListenerConfig, Observed, Port, Step, mark};
+
+/// A certificate whose retry has not happened by then, as its Ingress is left out, makes way.
+const LONGEST_TRIAL: Duration = Duration::from_secs(120);
+/// How many certificates are set aside on no more evidence than a listener in ERROR.
+const MAX_SUSPECTS: usize = 3;
+/// A listener's only certificate is suspected after this many failures, as that closes its port.
+const ATTEMPTS_WITH_ONLY_CERTIFICATE: u32 = 5;
+
+impl Failures {
+    /// The certificates to do without, by fingerprint, each with the reason. Those that HAProxy may
+    /// have rejected are tried again one at a time, on a sound listener, which shows the culprit.
+    pub fn refused_certificates(
+        &self,
+        is_wanted: impl Fn(&str) -> bool,
+        observed: &Observed,
+        now: Instant,
+    ) -> BTreeMap<String, String> {
+        let all = self
+            .by_subject
+            .iter()
+            .filter_map(|(subject, failure)| match subject {
+                Subject::Certificate(fingerprint) => Some((fingerprint, failure)),
+                _ => None,
+            });
+        let is_suspect = |failure: &Failure| failure.fault.cause == Cause::NotCarriedOut;
+        let is_sound = observed.listener(Port::Https).is_none_or(|it| !it.faulty);
+        let due = all.clone().filter(|(fingerprint, it)| {
+            is_suspect(it) && it.retry_at <= now && is_wanted(fingerprint)
+        });
+        let due: Vec<_> = due
+            .map(|(fingerprint, it)| (it.retry_at, fingerprint))
+            .sorted()
+            .collect();
+        let waited = due
+            .first()
+            .map(|(since, _)| (now - *since).as_secs() / LONGEST_TRIAL.as_secs());
+        let on_trial = waited
+            .and_then(|turn| due.get(turn as usize % due.len()))
+            .copied()
+            .filter(|_| is_sound);
+        let refused = all.filter(|(fingerprint, failure)| match is_suspect(failure) {
+            true => on_trial.is_none_or(|(_, tried)| tried != *fingerprint),
+            false => failure.retry_at > now,
+        });
+        refused
+            .map(|(fingerprint, it)| (fingerprint.clone(), it.fault.message.clone()))
+            .collect()
+    }
+
+    /// The fingerprints of the certificates that may have made the step fail.
+    pub(super) fn blamed_certificates<'a>(
+        &self,
+        step: &'a Step,
+        cause: &Cause,
+        observed: &'a Observed,
+        failed_before: u32,
+    ) -> Vec<&'a str> {
+        let is_exhausted = failed_before >= ATTEMPTS;
+        let served = observed
+            .listener(Port::Https)
+            .map_or(&[][..], |it| &it.config.certificates);
+        match (step, cause) {
+            (Step::StoreSecret { certificate, .. }, _) => {
+                let fingerprint = &certificate.fingerprint;
+                let has_failed = self.count(&Subject::Certificate(fingerprint.clone())) > 0;
+                (is_exhausted || has_failed || cause.is_lasting())
+                    .then_some(fingerprint.as_str())
+                    .into_iter()
+                    .collect()
+            }
+            (_, Cause::Unreadable(ids)) if is_exhausted => {
+                fingerprints(observed, ids.iter().filter(|id| !served.contains(id)))
+            }
+            (Step::CreateListener { config, .. }, Cause::NotCarriedOut) => {
+                fingerprints(observed, &config.certificates)
+            }
+            (Step::UpdateListener { from, to, .. }, Cause::NotCarriedOut) => {
+                self.suspects(from, to, observed, failed_before)
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// The certificates that HAProxy may have rejected when a listener went from `from` to `to`.
+    fn suspects<'a>(
+        &self,
+        from: &ListenerConfig,
+        to: &ListenerConfig,
+        observed: &'a Observed,
+        failed_before: u32,
+    ) -> Vec<&'a str> {
+        // HAProxy loads no certificate of a listener that is switched off.
+        let is_new = |id: &&Id| !(from.enabled && from.certificates.contains(id));
+        let new = fingerprints(observed, to.certificates.iter().filter(is_new));
+        let suspected = self
+            .by_subject
+            .keys()
+            .filter(|it| matches!(it, Subject::Certificate(_)));
+        let attempts = match observed.secrets.len() {
+            ..2 => ATTEMPTS_WITH_ONLY_CERTIFICATE,
+            _ => ATTEMPTS,
+        };
+        if !new.is_empty() || failed_before < attempts || suspected.count() >= MAX_SUSPECTS {
+            return new;
+        }
+        // After a restart nothing shows which was added last, except Barbican's order.
+        fingerprints(observed, &to.certificates)
+            .pop()
+            .into_iter()
+            .collect()
+    }
+
+    /// Clears the certificates that HAProxy has loaded for this listener.
+    pub(super) fn clear_loaded(&mut self, listener: &ListenerConfig, observed: &Observed) {
+        let loaded = listener.certificates.iter().filter(|_| listener.enabled);
+        for fingerprint in fingerprints(observed, loaded) {
+            self.clear(&Subject::Certificate(fingerprint.to_owned()));
+        }
+    }
+}
+
+/// The fingerprints of these secrets, the oldest first.
+fn fingerprints<'a, 'b>(
+    observed: &'a Observed,
+    ids: impl IntoIterator<Item = &'b Id>,
+) -> Vec<&'a str> {
+    let ids: Vec<_> = ids.into_iter().collect();
+    let secrets = observed.secrets.iter().filter(|it| ids.contains(&&it.id));
+    secrets
+        .filter_map(|it| mark::secret_fingerprint(&it.name))
+        .collect()
+}
