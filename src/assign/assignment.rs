@@ -46,10 +46,16 @@ impl Assignment {
         self.routed().chain(&self.departed)
     }
 
-    /// In a group that spans namespaces, no tenant can stop the others from being served.
+    /// Whether the whole load balancer is frozen. One frozen Ingress stops no other, unless its
+    /// routes cannot be read and the others are of its own namespace.
     pub fn is_frozen(&self) -> bool {
+        let is_unreadable = self
+            .frozen
+            .iter()
+            .any(|(it, _)| it.ingress().unreadable.is_some());
         !self.frozen.is_empty()
-            && (self.owner.namespace().is_some() || self.staying().next().is_none())
+            && (self.staying().next().is_none()
+                || (is_unreadable && self.owner.namespace().is_some()))
     }
 
     /// The Ingresses whose routes the load balancer is to have.

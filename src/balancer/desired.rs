@@ -73,7 +73,7 @@ pub enum ListenerCertificate {
     /// What the Kubernetes Secret `source` (`namespace/name`) holds now.
     Current {
         source: String,
-        /// The first Ingress that names that Secret.
+        /// The Ingress that it is written for.
         ingress: Name,
         certificate: Arc<Certificate>,
     },

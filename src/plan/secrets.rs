@@ -35,7 +35,10 @@ pub(super) fn store<'a>(
     stored.sort_by_key(|secret| (!in_use.contains(&secret.id), &secret.id));
 
     // One write names all certificates, so a frozen Ingress's would hold up the others'.
-    let is_frozen = |wanted: &ListenerCertificate| matches!(wanted, ListenerCertificate::Current { ingress, .. } if context.obstacles.is_frozen(Some(ingress)));
+    let is_frozen = |wanted: &ListenerCertificate| match wanted {
+        ListenerCertificate::Current { ingress, .. } => context.obstacles.is_frozen(Some(ingress)),
+        ListenerCertificate::LastGood(_) => false,
+    };
     let has_others = !context.obstacles.all_frozen && !wanted(desired).iter().all(is_frozen);
     let ids = wanted(desired).iter().filter_map(|wanted| match wanted {
         ListenerCertificate::LastGood(id) => Some(id.clone()),

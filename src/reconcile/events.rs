@@ -35,11 +35,12 @@ impl Recorder {
         self.edited.extend(ingresses);
     }
 
-    /// Records the warnings that are new, or were last recorded long ago.
+    /// Records the warnings that are due, and new or last recorded long ago.
     pub fn lasting<'a>(
         &mut self,
         inputs: &Inputs,
         warnings: impl IntoIterator<Item = &'a Warning>,
+        is_due: impl Fn(&Warning) -> bool,
     ) {
         let mut earlier = std::mem::take(&mut self.recorded);
         let recipients = Recipients::new(inputs);
@@ -54,6 +55,9 @@ impl Recorder {
                     .remove(&key)
                     .filter(|at| at.elapsed() < REPEAT_AFTER);
                 if recent.is_none() {
+                    if !is_due(warning) {
+                        continue;
+                    }
                     record_warning(ingress, warning);
                 }
                 self.recorded
@@ -106,19 +110,20 @@ impl Recorder {
                 .any(|(source, _)| source.as_ref() == Some(name));
             let has_caused_steps =
                 is_serving && self.edited.contains(name) && !self.steps.is_empty();
+            let is_served = !ingress.deleting && !decision.translation.left_out.contains(name);
             if self.creating.remove(name) {
                 let at = plan
                     .address
                     .map(|it| format!(" at {it}"))
                     .unwrap_or_default();
-                if !decision.translation.left_out.contains(name) {
+                if is_served {
                     record_normal(
                         ingress,
                         "Created",
                         &format!("load balancer {load_balancer} is serving{at}"),
                     );
                 }
-            } else if has_steps || has_caused_steps || is_for_all {
+            } else if is_served && (has_steps || has_caused_steps || is_for_all) {
                 record_normal(
                     ingress,
                     "Updated",

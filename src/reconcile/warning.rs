@@ -4,8 +4,10 @@ use std::fmt::Display;
 
 use crate::assign::{Assignment, Claim};
 use crate::model::{Name, STATE};
-use crate::plan::{Obstacles, Plan};
+use crate::plan::{Obstacles, Plan, Readiness, Urgency};
 use crate::translate::{InUse, Reason, Translation};
+
+const MEANWHILE: &str = "Until then, routes can still be closed or removed, and a pool whose Service is deleted stays empty";
 
 /// Something that is wrong for as long as it is found again.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,6 +19,18 @@ pub struct Warning {
 }
 
 impl Warning {
+    /// Whether it says that requests get 503, while the writes for that are still to be made.
+    pub(super) fn is_early(&self, plan: &Plan) -> bool {
+        let closes = [Reason::RoutesClosed, Reason::Guarded, Reason::LeftOut].map(Reason::as_str);
+        let namespace = self.ingress.as_ref().map(|it| &it.namespace);
+        let mut steps = plan.steps.iter().chain(&plan.in_flight);
+        closes.contains(&self.reason)
+            && steps.any(|it| {
+                (it.urgency, it.readiness) == (Urgency::Close, Readiness::Ready)
+                    && it.source.as_ref().map(|it| &it.namespace) == namespace
+            })
+    }
+
     pub fn new(ingress: Option<&Name>, reason: &'static str, message: impl Display) -> Self {
         Self {
             ingress: ingress.cloned(),
@@ -54,19 +68,21 @@ pub(super) fn of_plan(
 }
 
 pub(super) fn frozen(assignment: &Assignment) -> impl Iterator<Item = Warning> {
-    let freezes_all = assignment.owner.namespace().is_some();
+    let freezes_all = assignment.is_frozen() && assignment.owner.namespace().is_some();
     let warnings = assignment.frozen.iter().map(move |(claim, why)| {
         let name = &claim.ingress().name;
         match freezes_all {
             true => Warning::new(
                 None,
                 "Frozen",
-                format!("the load balancer is left as it is, because of {name}: {why}"),
+                format!(
+                    "the load balancer is left as it is, because of {name}: {why}. {MEANWHILE}"
+                ),
             ),
             false => Warning::new(
                 Some(name),
                 "Frozen",
-                format!("its routes are left as they are: {why}"),
+                format!("its routes are left as they are: {why}. {MEANWHILE}"),
             ),
         }
     });

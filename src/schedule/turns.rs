@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use crate::model::Name;
-use crate::plan::{Planned, StepKey, Urgency};
+use crate::plan::{Planned, Stage, StepKey, Urgency};
 
 /// More writes than a load balancer has objects to take turns.
 const REMEMBERED: usize = 4096;
@@ -45,7 +45,10 @@ impl Turns {
     pub(super) fn pick<'a>(&self, steps: &[&'a Planned]) -> Option<&'a Planned> {
         let steps = steps.iter().copied();
         let urgent = steps.clone().filter(|it| it.urgency.takes_away());
-        let ordinary = steps.filter(|it| !it.urgency.takes_away());
+        // No request waits for tidying, so it is no reason to leave a route open.
+        let is_closing = urgent.clone().any(|it| it.urgency == Urgency::Close);
+        let ordinary = steps
+            .filter(|it| !(it.urgency.takes_away() || (is_closing && it.stage == Stage::Tidy)));
         self.least_recent(urgent.clone().filter(|it| !self.must_yield(it)), true)
             .or_else(|| ordinary.clone().find(|it| self.needs_no_turn(it)))
             .or_else(|| self.least_recent(ordinary.clone().filter(|it| it.step.locks()), false))

@@ -42,7 +42,7 @@ pub enum Standing {
     /// Its routes keep their places and answer 503.
     Closed,
     /// It asks for less exposure than the load balancer has. Its routes keep their places and answer
-    /// 503, and it gets no pools, certificates or address.
+    /// 503, and it gets no pools, no new certificate and no new address.
     LeftOut,
 }
 

@@ -65,7 +65,7 @@ impl<'a> Certificates<'a> {
             {
                 let secret = applicant.neighbour(secret);
                 let choice = choose_one(input, live, refusals, applicant.name, &secret, problems);
-                choices.push((applicant.name, secret, choice));
+                choices.push((applicant, secret, choice));
             }
         }
         let mut chosen = Self::list(choices);
@@ -83,6 +83,19 @@ impl<'a> Certificates<'a> {
             }
         }
         chosen
+    }
+
+    /// Keeps the certificates in use of Ingresses that are left out. Their clients then get the 503
+    /// and no other's certificate, and a last good one is still there when they return.
+    pub fn keep_served(&mut self, left_out: &[Applicant], live: &Live<'a>) {
+        let secrets = left_out.iter().flat_map(|it| it.ingress.secrets());
+        for stored in secrets.filter_map(|it| live.last_good(&it)) {
+            let identity = mark::secret_fingerprint(&stored.name).unwrap_or(stored.id.as_str());
+            if self.fingerprints.insert(identity) {
+                self.listed
+                    .push(ListenerCertificate::LastGood(stored.id.clone()));
+            }
+        }
     }
 
     pub fn cover(&self, applicant: &Applicant, tls: &Tls, host: Host) -> Cover {
@@ -143,17 +156,29 @@ impl<'a> Certificates<'a> {
         }
     }
 
-    fn list(choices: Vec<(&Name, Name, Choice<'a>)>) -> Self {
+    fn list(choices: Vec<(&Applicant, Name, Choice<'a>)>) -> Self {
         let mut chosen = Self {
             awaited: choices.iter().any(|(.., c)| matches!(c, Choice::Awaited)),
             ..Self::default()
         };
-        for (ingress, secret, choice) in &choices {
+        // A frozen Ingress gets no new certificate, so one that it shares is written for another.
+        let staying = choices.iter().rev().filter(|(it, ..)| !it.leaving);
+        let staying: HashMap<_, _> = staying
+            .filter_map(|(applicant, _, choice)| match choice {
+                Choice::Current(certificate) => Some((&certificate.fingerprint, applicant.name)),
+                _ => None,
+            })
+            .collect();
+        for (applicant, secret, choice) in &choices {
             let (identity, listed) = match *choice {
                 Choice::Current(certificate) => {
                     let current = ListenerCertificate::Current {
                         source: secret.to_string(),
-                        ingress: (*ingress).clone(),
+                        ingress: staying
+                            .get(&certificate.fingerprint)
+                            .copied()
+                            .unwrap_or(applicant.name)
+                            .clone(),
                         certificate: Arc::clone(certificate),
                     };
                     (chosen.names).extend(certificate.names.iter().map(|name| Host::named(name)));

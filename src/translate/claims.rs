@@ -94,9 +94,6 @@ fn claims_in_turn<'a>(
             };
             claim(turn, Subject::Host(host));
         }
-        if applicant.standing == Standing::LeftOut {
-            continue;
-        }
         let last_good = applicant
             .ingress
             .secrets()
@@ -111,6 +108,9 @@ fn claims_in_turn<'a>(
                 Turn::LiveCertificate,
                 Subject::Certificate(None, certificate),
             );
+        }
+        if applicant.standing == Standing::LeftOut {
+            continue;
         }
         for secret in applicant.ingress.secrets() {
             if let Some(Ok(certificate)) = input.resources.secrets.get(&secret) {

@@ -48,8 +48,9 @@ impl Verdict {
             Self::Close(why) => applicant.close(&why, problems),
             Self::LeaveOut(why) => {
                 applicant.standing = Standing::LeftOut;
-                let message =
-                    format!("It gets no address and its routes answer 503, because {why}");
+                let message = format!(
+                    "It is left out of the load balancer and its routes answer 503, because {why}"
+                );
                 problems.add(applicant.name, Reason::LeftOut, message);
             }
         }
@@ -173,6 +174,13 @@ impl<'a> Exposure<'a> {
         if is_within(&self.allowed, &asked) {
             self.shared
                 .overrule(applicant, Key::AllowList, &self.allowed_by, problems);
+            if applicant.entry(Key::AllowList).is_none() && !applicant.leaving {
+                let message = format!(
+                    "It has no allow-list, but only some clients can reach it: {} sets one for the whole load balancer",
+                    self.allowed_by
+                );
+                problems.add(applicant.name, Reason::Conflict, message);
+            }
             return Ok(Verdict::Admit);
         }
         if unreadable {

@@ -199,7 +199,7 @@ impl<'a> Guard<'a> {
         } = self;
         let requests = match self.path {
             Some((_, path)) => format!(
-                "Requests for the path {} of host {host}, however spelled, do not reach Service {}",
+                "Requests for the path {} of host {host}, or for an encoded form of it, do not reach Service {}",
                 quote(path),
                 open.service
             ),

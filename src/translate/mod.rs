@@ -168,9 +168,16 @@ pub fn translate(input: &Input) -> Translation {
         &mut backends,
         problems,
     );
-    let left_out = applicants.extract_if(.., |a| a.standing == Standing::LeftOut);
-    translation.left_out = left_out.chain(oversized).map(|a| a.name.clone()).collect();
-    let certificates = Certificates::choose(input, live, &applicants, &refusals, problems);
+    let left_out: Vec<_> = applicants
+        .extract_if(.., |a| a.standing == Standing::LeftOut)
+        .collect();
+    translation.left_out = left_out
+        .iter()
+        .chain(&oversized)
+        .map(|a| a.name.clone())
+        .collect();
+    let mut certificates = Certificates::choose(input, live, &applicants, &refusals, problems);
+    certificates.keep_served(&left_out, live);
     let plain = PlainPort {
         input,
         live,

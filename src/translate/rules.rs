@@ -284,7 +284,8 @@ pub fn all_of(rules: impl IntoIterator<Item = Option<Rule>>) -> Vec<Rule> {
 /// Matches every path that nginx would normalise to one of `guarded`, other than as it is written.
 ///
 /// A dot segment can undo any part of a path. Without one, a path keeps its start, unless that
-/// has an escape, a double slash or a `#`.
+/// has an escape, a double slash or a `#`. Some applications also drop a `;` and what follows it,
+/// or take a backslash for a slash.
 pub fn spellings<'a>(guarded: impl Iterator<Item = PathMatch<'a>> + Clone) -> Rule {
     let length = guarded
         .clone()
@@ -297,7 +298,7 @@ pub fn spellings<'a>(guarded: impl Iterator<Item = PathMatch<'a>> + Clone) -> Ru
         false => "%(2[^0]|[3-7])",
     };
     let dot_segment = r"(/|%2[fF])(\.|%2[eE]){1,2}(/|%2[fF]|;|\x23|$)";
-    let value = format!(r"{dot_segment}|^.{{0,{length}}}(//|\x23|{escape})");
+    let value = format!(r"{dot_segment}|^.{{0,{length}}}(//|\x23|;|\x5c|{escape})");
     rule(Field::Path, Compare::Regex, value)
 }
 

@@ -180,8 +180,7 @@ impl<'a> Wishes<'a> {
     /// Whether it may be taking only the steps that take away.
     pub fn may_be_frozen(&self) -> bool {
         let has_tenant = self.members().any(|it| it.home() == Some(self.owner));
-        self.members().any(|it| !it.is_ours(self.cluster))
-            && (self.owner.namespace().is_some() || !has_tenant)
+        self.members().any(|it| !it.is_ours(self.cluster)) && !has_tenant
     }
 
     /// Whether the load balancer has, or may be about to get, more exposure than the Ingress asks for.
@@ -286,7 +285,8 @@ impl<'a> Wishes<'a> {
         let is_certified = |it: &Tenant| self.certificate(it).is_some();
         if on.is_empty() || (request.port == Port::Https && !secure.clone().any(is_certified)) {
             add(Answer::Refused);
-            if secure.clone().next().is_none() && (on.is_empty() || request.port == Port::Https) {
+            // An Ingress that is left out keeps the certificate that it had, and so port 443.
+            if on.iter().all(|(it, _)| it.manifest.tls.is_none()) {
                 return;
             }
         }

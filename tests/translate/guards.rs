@@ -81,7 +81,15 @@ fn the_open_part_goes_on_serving_and_other_hosts_take_any_path() {
     ] {
         assert_eq!(answer("a.test", path), APP, "{path}");
     }
-    for path in ["/admin", "//admin", "/%61dmin", "/x/../admin"] {
+    for path in [
+        "/admin",
+        "//admin",
+        "/%61dmin",
+        "/x/../admin",
+        "/admin;x",
+        "/;/admin",
+        r"/\admin",
+    ] {
         assert_eq!(
             [answer("a.test", path), answer("b.test", path)],
             ["503", APP],

@@ -256,6 +256,19 @@ fn a_group_is_settled_while_nobody_waits_for_an_address_or_to_be_let_go_of() {
 }
 
 #[test]
+fn one_frozen_ingress_does_not_freeze_its_group() {
+    let mut world = World::new();
+    world.join("typo", "all");
+    world.join("web", "all");
+    world.serve_all();
+    let is_frozen = |world: &World| world.assign().values().all(Assignment::is_frozen);
+    world.ingress("typo").class_name = Some("openstak".into());
+    assert!(!is_frozen(&world));
+    world.ingress("web").class_name = Some("openstak".into());
+    assert!(is_frozen(&world));
+}
+
+#[test]
 fn naming_the_new_class_thaws_an_ingress() {
     let mut world = serving_web();
     world.identity = Identity::new("prod", "id", "renamed");

@@ -205,13 +205,15 @@ impl Worker<'_> {
         let observed = &self.executor.view.observed;
         let health = self.health.warnings(translation, observed);
         // What an Ingress waits for is not missing yet.
-        let is_due = |it: &&Warning| {
-            it.ingress
-                .as_ref()
-                .is_none_or(|it| !delays.ingresses.contains(it))
+        let is_due = |it: &Warning| {
+            !it.is_early(plan)
+                && it
+                    .ingress
+                    .as_ref()
+                    .is_none_or(|it| !delays.ingresses.contains(it))
         };
         self.recorder
-            .lasting(inputs, warnings.iter().chain(&health).filter(is_due));
+            .lasting(inputs, warnings.iter().chain(&health), is_due);
 
         let is_known = |head: &&Head| !head.status.is_pending() || plan.in_flight.is_some();
         let Some(head) = observed
