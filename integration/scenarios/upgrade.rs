@@ -178,7 +178,9 @@ async fn cloud_objects(s: &Scenario) -> BTreeMap<String, Value> {
         (octavia, "/l7policies", "action redirect_pool_id rules"),
         (neutron, "/floatingips", "floating_ip_address port_id"),
     ] {
-        for object in api.list(collection).await {
+        for mut object in api.list(collection).await {
+            // Octavia leaves this field out for a pool without a monitor.
+            object["healthmonitor_id"] = object["healthmonitor_id"].clone();
             let field = |name| (name, object.get(name).expect(name).clone());
             let key = format!("{collection}/{}", text(&object["id"]));
             objects.insert(key, fields.split(' ').map(field).collect());
