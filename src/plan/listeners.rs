@@ -122,10 +122,16 @@ impl<'a> ListenerPlan<'a> {
         }
     }
 
-    /// Writes port 443 again if it is in ERROR, since a certificate may be the cause.
+    /// Writes a listener in ERROR again at once: port 443 since a certificate may be the cause, and
+    /// one with an allow-list since HAProxy may not have got that list.
     pub fn repair(&mut self, script: &mut Script) {
-        if self.port == Port::Https && self.state.as_ref().is_some_and(|state| state.faulty) {
+        let Some(state) = self.state.as_ref().filter(|state| state.faulty) else {
+            return;
+        };
+        if self.port == Port::Https {
             self.replace_certificates(script);
+        } else if state.config.enabled && !state.config.settings.allowed.is_empty() {
+            self.update(Terms::serve(None).with(Urgency::Close), script, |_| {});
         }
     }
 
@@ -314,10 +320,8 @@ impl<'a> ListenerPlan<'a> {
                 if !(is_open && script.obstacles.lacks_room_for_routes(terms.source)) {
                     terms = terms.after(successors);
                 }
-                // Removing a closed route opens what is behind it.
-                if !is_open {
-                    terms = terms.after(script.restrictions);
-                }
+                // Its requests go on to the route behind it, which may count on a restriction.
+                terms = terms.after(script.restrictions);
                 terms = terms.after(lower.overlapping(&scope));
             }
             lower.add(scope, policies::delete(self.port, policy, terms, script));
@@ -334,7 +338,12 @@ impl<'a> ListenerPlan<'a> {
             } else {
                 terms.with(Urgency::Remove)
             };
-            return self.delete(terms.after(script.after_routing()), script);
+            // A port that is to close gets no guards, so it does not outlast one that is refused.
+            let after = match script.after_all(|it| it.urgency == Urgency::Close) {
+                Readiness::Blocked if self.port == Port::Https => Readiness::Ready,
+                _ => script.after_routing(),
+            };
+            return self.delete(terms.after(after), script);
         };
         let (certificates, _) = self.wanted_certificates();
         let after = match config.settings == frontend.settings {

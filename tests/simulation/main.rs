@@ -80,6 +80,15 @@ fn the_promises_hold() {
 }
 
 #[test]
+fn rare_seeds_that_exposed_a_route_hold() {
+    // A guard that is refused while port 443 closes, a removal ahead of a failed allow-list, and
+    // a failed allow-list on a frozen load balancer.
+    for seed in [5049, 5116, 5326] {
+        assert_eq!(run(seed, false).1, Ok(()), "seed {seed}");
+    }
+}
+
+#[test]
 fn a_seed_runs_the_same_way_each_time() {
     for seed in 0..10 {
         assert_eq!(run(seed, false), run(seed, false), "seed {seed}");
