@@ -17,7 +17,7 @@ executables() {
 
 # Built apart, so that the controller gets none of the features that only tests need.
 [ -n "${CONTROLLER:-}" ] || CONTROLLER=$(executables build --release)
-cp "$(executables test --test bench --no-run | grep '/bench-[^/]*$')" "$work/bench"
+cp "$(executables test --profile dev --test bench --no-run | grep '/bench-[^/]*$')" "$work/bench"
 
 if [ -z "${BENCH_LAB:-}" ]; then
     fresh=${LAB_PREFIX:-test}-bench

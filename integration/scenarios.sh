@@ -10,7 +10,7 @@ running=
 trap '[ -z "$running" ] || $lab down --name "$running"; rm -rf "$work"' EXIT
 
 # Built as the caller, since the lab runs as root, and copied so that a later build cannot swap them.
-cargo test --locked --test scenarios --no-run --message-format json-render-diagnostics |
+cargo test --locked --profile dev --test scenarios --no-run --message-format json-render-diagnostics |
     sed -n 's/.*"executable":"\([^"]*\)".*/\1/p' | xargs -d '\n' cp -t "$work"
 
 run_in() {

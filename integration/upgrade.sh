@@ -20,7 +20,7 @@ build_old() {
     git archive "$commit" | tar -x -C "$folder/source"
     # A test build in the same target folder shares the scenarios' compiled dependencies. Cargo would
     # take the two trees for one package, and so reuse either's code, unless their profiles differ.
-    cargo test --locked --no-run --test command_line \
+    cargo test --locked --profile dev --no-run --test command_line \
         --manifest-path "$folder/source/Cargo.toml" --target-dir "$target" \
         --config "profile.dev.package.$package.codegen-units=255"
     # Moved, so that the old binary does not stay where this tree's is expected.

@@ -118,12 +118,17 @@ fn recover(
     let spans_namespaces = |it: &Placement| it.owner.namespace().is_none();
     match selection.verdict {
         Verdict::Other if record.address.is_none() => None,
-        // Only an IngressClass can have put it in such a group.
-        Verdict::Named if record.placements.iter().any(spans_namespaces) => Some(Record {
-            asked: Some(identity.class.clone()),
-            ingress_class: Some(identity.class.clone()),
-            ..record
-        }),
+        // Only an IngressClass can have put it in such a group. Without the group's address, it is a
+        // new Ingress with the name of one that was deleted.
+        Verdict::Named
+            if record.address.is_some() && record.placements.iter().any(spans_namespaces) =>
+        {
+            Some(Record {
+                asked: Some(identity.class.clone()),
+                ingress_class: Some(identity.class.clone()),
+                ..record
+            })
+        }
         _ => Some(record),
     }
 }

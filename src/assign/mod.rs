@@ -116,6 +116,6 @@ fn has_left(claim: &Claim, placement: &Placement, now: Timestamp) -> bool {
     let ingress = claim.ingress();
     claim.participant.leaving
         && (translate::is_solver(ingress)
-            || (ingress.addresses.is_empty() && placement.load_balancer.is_none())
+            || (ingress.addresses.is_empty() && claim.record.address.is_none())
             || placement.until.is_some_and(|until| until <= now))
 }

@@ -375,6 +375,16 @@ pub fn pool_name(words: &[&str]) -> String {
     shorten(format!("{PREFIX}{}", words.join("_")), MAX_TEXT)
 }
 
+/// The name of the pool that never has members, and so answers 503.
+pub fn closed_pool() -> String {
+    pool_name(&["closed"])
+}
+
+/// The name of the pool of `ingress.default-backend-service`.
+pub fn default_pool() -> String {
+    pool_name(&["default"])
+}
+
 /// The reverse of [`pool_name`]. Of a name that was shortened, the last word is incomplete.
 pub fn pool_words(name: &str) -> Vec<&str> {
     let words = name.strip_prefix(PREFIX).map(|words| words.split('_'));

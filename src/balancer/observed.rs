@@ -11,7 +11,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
-    Action, Check, Id, ListenerSettings, Mark, PoolProtocol, PoolSettings, Port, Rule, legacy, mark,
+    Action, Check, Id, ListenerSettings, Mark, Owner, PoolProtocol, PoolSettings, Port, Rule,
+    legacy, mark,
 };
 use crate::certificate::Certificate;
 use crate::model::Name;
@@ -317,6 +318,11 @@ pub struct FloatingIp {
 }
 
 impl FloatingIp {
+    /// Whether it was allocated for the load balancer of `owner`.
+    pub fn is_marked_for(&self, owner: &Owner) -> bool {
+        Mark::in_description(&self.description).is_some_and(|mark| mark.key == owner.key())
+    }
+
     /// Whether its mark says that it outlives its load balancer.
     pub fn is_kept(&self) -> bool {
         Mark::in_description(&self.description).is_some_and(|mark| mark.is_kept())

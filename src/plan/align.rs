@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 
-use crate::balancer::{Listener, Policy, Pool, Route, Rule};
+use crate::balancer::{Id, Listener, Policy, Pool, Route, Rule};
 
 pub(super) struct Alignment<'a> {
     pub routes: &'a [Route],
@@ -102,6 +102,21 @@ impl<'a> Alignment<'a> {
         places.filter_map(move |(route, place)| {
             (!in_order || index(place).is_none()).then_some(route)
         })
+    }
+
+    /// The pools that some live policy leads to and is not to. `paired` gives a backend's pool.
+    pub fn outdated(
+        &self,
+        paired: impl Fn(&str) -> Option<&'a Id>,
+    ) -> impl Iterator<Item = &'a Id> {
+        let is_repointed = move |(route, policy): &(&Route, &Policy)| {
+            route.action.pool().and_then(|it| paired(it)) != policy.config.action.pool()
+        };
+        let repointed = self.live().filter(is_repointed).map(|(_, policy)| policy);
+        let surplus = self.surplus.iter().copied().filter(|it| it.is_live());
+        repointed
+            .chain(surplus)
+            .filter_map(|it| it.config.action.pool())
     }
 
     pub fn live(&self) -> impl Iterator<Item = (&'a Route, &'a Policy)> {

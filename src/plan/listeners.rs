@@ -236,7 +236,7 @@ impl<'a> ListenerPlan<'a> {
         let Progress {
             unfinished,
             unblocked,
-            falls_through,
+            switched_off,
             unguarded,
         } = policies.advance(&self.removed, pools, script);
         self.unfinished = unfinished;
@@ -247,13 +247,8 @@ impl<'a> ListenerPlan<'a> {
             .overlapping(&Scope::default())
             .max(pools.filled(default));
         if dark {
-            // A route that is refused does not keep the port closed, unless its requests would
-            // reach another backend.
-            let blocked = if falls_through {
-                Readiness::Blocked
-            } else {
-                unblocked
-            };
+            // A route that is refused or frozen does not keep the port closed.
+            let blocked = unblocked.max(switched_off);
             let removals = self.remove_routes(pools, script);
             let terms = Terms::serve(self.built_for).after(before.max(blocked).max(removals));
             let (default_pool, terms) = match routes {
@@ -289,7 +284,7 @@ impl<'a> ListenerPlan<'a> {
     fn answers(&self, redirect: &'a Route) -> Readiness {
         let is_neighbour = |ingress: &&Name| ingress.namespace == redirect.source.namespace;
         let certified = match self.certificates.awaited_by.iter().any(is_neighbour) {
-            true => self.certified,
+            true => self.certified.max(self.certificates.deferred),
             false => Readiness::Ready,
         };
         let routes = self.unfinished.overlapping(&Scope::of(&redirect.rules));

@@ -67,6 +67,8 @@ pub struct Context<'a> {
     pub reserved: &'a BTreeSet<IpAddr>,
     /// By pool.
     pub revocations: &'a BTreeMap<Id, Revocation>,
+    /// The existing pools whose Service has a guard that this load balancer does not enforce.
+    pub guarded_pools: &'a BTreeSet<Id>,
     pub obstacles: &'a Obstacles,
 }
 
@@ -108,6 +110,8 @@ impl Plan {
     pub fn is_programmed(&self, ingress: &Name) -> bool {
         self.lacks(|planned| match (planned.urgency, &planned.source) {
             (Urgency::Drop | Urgency::Refresh, _) | (Urgency::Remove, None) => false,
+            // The route goes on answering until another Ingress's can take over.
+            (Urgency::Remove, _) if planned.readiness == Readiness::Blocked => false,
             (_, source) => source.as_ref().is_none_or(|source| source == ingress),
         })
     }
@@ -290,9 +294,15 @@ fn repair(
     for listener in &mut *listeners {
         listener.remove_poison(script);
     }
+    // A certificate that HAProxy rejects may be why the policy cannot be removed.
+    let poison = script.prerequisites;
+    if poison == Readiness::Blocked {
+        script.prerequisites = Readiness::Ready;
+    }
     for listener in listeners {
         listener.repair(script);
     }
+    script.prerequisites = script.prerequisites.max(poison);
     let repairs = script.prerequisites;
     mark(context, load_balancer, script);
     match repairs {
@@ -324,25 +334,66 @@ fn serve<'a>(
     let pairs = pairing::pair(context, desired, load_balancer, &alignments);
     let guards = alignments.values().flat_map(|it| it.unsettled());
     let awaiting_guard = guards.flat_map(|route| &route.protects).collect();
+    let paired = |name: &str| pairs.get(name).map(|it| &it.pool.id);
+    let outdated = alignments.values().flat_map(|it| it.outdated(paired));
+    let outdated = outdated.take_while(|_| !context.guarded_pools.is_empty());
+    let outdated = outdated
+        .filter(|it| context.guarded_pools.contains(it))
+        .collect();
     let mut pools = Pools::new(
         context,
         desired,
         load_balancer,
         pairs,
-        &awaiting_guard,
+        (&awaiting_guard, &outdated),
         script,
     );
 
     let mut unguarded = https.route(&mut pools, None, script);
     unguarded.extend(http.route(&mut pools, Some(https), script));
+    // A route's requests go on to the pool behind it, which may have to be emptied first.
+    let is_open = |it: &Pool| unguarded.contains(&it.id) && !it.members.is_empty();
+    if context.is_closing() || load_balancer.pools.iter().any(is_open) {
+        script.restrictions = script.restrictions.max(Readiness::Waiting);
+    }
     https.remove_routes(&pools, script);
     http.remove_routes(&pools, script);
     http.finish(script);
     https.finish(script);
     if script.after_all(|_| true) == Readiness::Blocked {
         unguarded.extend(abandoned_pools(desired, observed, &pools, script));
+        let blocked = (script.steps.iter()).filter(|it| it.readiness == Readiness::Blocked);
+        let kept_open = blocked.filter_map(|it| pool_left_by(it, observed));
+        unguarded.extend(
+            kept_open
+                .filter(|it| context.guarded_pools.contains(it))
+                .cloned(),
+        );
     }
     (pools, unguarded)
+}
+
+/// The pool whose present members the step would keep some requests from. Guards are written for
+/// the desired routes only, so they do not hold for those requests.
+fn pool_left_by<'a>(planned: &'a Planned, observed: &'a Observed) -> Option<&'a Id> {
+    let listeners = observed.listeners().iter().filter(|it| it.config.enabled);
+    let mut live = listeners
+        .flat_map(|it| &it.policies)
+        .filter(|it| it.is_live());
+    let mut pool_of = |id: &Id| live.find(|it| it.id == *id)?.config.action.pool();
+    match &planned.step {
+        Step::DeletePolicy { id } | Step::UpdateRule { policy: id, .. } => pool_of(id),
+        Step::UpdatePolicy { id, config, .. } => {
+            pool_of(id).filter(|it| config.action.pool() != Some(it))
+        }
+        Step::UpdateListener { from, to, .. } if from.default_pool != to.default_pool => {
+            from.default_pool.as_ref()
+        }
+        Step::SetMembers { pool, .. } | Step::DeleteMember { pool, .. } => {
+            Some(pool).filter(|_| planned.urgency == Urgency::Serve)
+        }
+        _ => None,
+    }
 }
 
 /// The pools in use that no one asks for any more. Their routes go only once those that take over

@@ -9,7 +9,7 @@ use std::net::SocketAddr;
 use super::align::Alignment;
 use super::scope::{Scope, Unfinished};
 use super::{Context, Readiness};
-use crate::balancer::{Backend, Desired, Id, LoadBalancer, Pool, Port, Revocation};
+use crate::balancer::{Backend, Desired, Id, LoadBalancer, Pool, Port, Revocation, mark};
 
 /// The pool of one backend.
 #[derive(Clone, Copy)]
@@ -99,13 +99,15 @@ impl<'a> Pairing<'a> {
             if self.taken.contains(&pool.id) {
                 continue;
             }
+            // The name of the closed pool would hide whose members it has.
+            let is_closed = pool.name == mark::closed_pool();
             let backends = candidates(pool)
                 .into_iter()
                 .filter_map(|name| self.desired.backends.get_key_value(name));
             let mut free = backends.filter(|(name, backend)| {
                 !self.paired.contains_key(name.as_str())
-                    && (!self.is_group
-                        || pool.name == **name
+                    && (pool.name == **name
+                        || (!self.is_group && !is_closed)
                         || (backend.source.is_some() && pool.ingress() == backend.source))
             });
             if let Some((name, _)) =

@@ -32,8 +32,8 @@ pub(super) struct Progress<'a> {
     pub unfinished: Unfinished<'a>,
     /// The readiness of a step that follows all routes that are not blocked.
     pub unblocked: Readiness,
-    /// A live policy would take requests that are not for it, because a step is blocked.
-    pub falls_through: bool,
+    /// The same for the steps that switch off policies which cannot be finished.
+    pub switched_off: Readiness,
     /// The pools that requests can reach past a guard that is blocked.
     pub unguarded: HashSet<Id>,
 }
@@ -103,13 +103,14 @@ impl<'a> Policies<'_, 'a> {
                 script,
             );
 
-            if self.dark && matches!(place, Place::Live(_)) {
-                progress.falls_through |=
-                    progress.unfinished.overlapping(&scope) == Readiness::Blocked;
+            // A policy that lacks a rule matches too much, and one behind a missing route takes that
+            // route's requests. Neither may keep the listener from answering for other routes.
+            if let Some(policy) = existing.filter(|it| self.dark && it.is_live())
+                && steps.max(progress.unfinished.overlapping(&scope)) == Readiness::Blocked
+            {
+                let step = self.switch_off(route, policy, script);
+                progress.switched_off = progress.switched_off.max(step);
             }
-            // A policy that lacks a rule matches too much, other namespaces' hosts included.
-            progress.falls_through |=
-                self.dark && steps == Readiness::Blocked && existing.is_some_and(Policy::is_live);
             if steps == Readiness::Blocked && self.is_urgent(route) {
                 progress
                     .unguarded
@@ -125,6 +126,20 @@ impl<'a> Policies<'_, 'a> {
                 .add(Scope::clone(&scope), steps.max(filled));
         }
         progress
+    }
+
+    fn switch_off(&self, route: &Route, policy: &Policy, script: &mut Script) -> Readiness {
+        let step = Step::UpdatePolicy {
+            id: policy.id.clone(),
+            index: None,
+            config: PolicyConfig {
+                enabled: false,
+                ..policy.config.clone()
+            },
+        };
+        let says = format!("switch off {}", words::policy(self.port, policy));
+        let terms = Terms::serve(Some(&route.source)).with(Urgency::Remove);
+        script.push(terms, says, step)
     }
 
     /// Whether the route enforces a guard on a listener that answers.
@@ -190,7 +205,8 @@ impl<'a> Policies<'_, 'a> {
         }
         let (mut terms, says) = describe();
         // A policy is live from its first rule, and would match too much until it has the rest.
-        let enabled = self.dark || route.rules.len() == 1 || missing.is_empty();
+        let is_harmless = self.dark && existing.is_none_or(|it| it.config.enabled);
+        let enabled = is_harmless || route.rules.len() == 1 || missing.is_empty();
         let staged = PolicyConfig {
             enabled,
             ..config.clone()

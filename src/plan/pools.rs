@@ -7,7 +7,7 @@ use super::pairing::Pair;
 use super::script::{Script, Terms};
 use super::{Context, Readiness, Urgency, create, words};
 use crate::balancer::{
-    Backend, Desired, Feature, Id, LoadBalancer, Member, Monitor, Policy, Pool, Step,
+    Backend, Desired, Feature, Id, LoadBalancer, Member, Monitor, Policy, Pool, Revocation, Step,
 };
 use crate::model::Name;
 
@@ -27,13 +27,13 @@ pub(super) struct Pools<'a> {
 
 impl<'a> Pools<'a> {
     /// Brings the members of the `paired` pools up to date. Those `awaiting_guard` have a guard
-    /// whose route is not in place yet.
+    /// whose route is not in place yet, and those `outdated` have a route that no guard is for.
     pub fn new(
         context: &'a Context<'a>,
         desired: &'a Desired,
         load_balancer: &'a LoadBalancer,
         paired: BTreeMap<&'a str, Pair<'a>>,
-        awaiting_guard: &HashSet<&String>,
+        (awaiting_guard, outdated): (&HashSet<&String>, &HashSet<&Id>),
         script: &mut Script,
     ) -> Self {
         let mut filled = HashMap::new();
@@ -46,8 +46,16 @@ impl<'a> Pools<'a> {
             if pool.faulty {
                 terms = terms.after(update(pool, name, backend, terms, script));
             }
-            if in_use && has_same_service(pool, name, backend) {
-                let terms = terms.with(Urgency::Refresh);
+            let is_outdated = outdated.contains(&pool.id) && !backend.members.is_empty();
+            if in_use
+                && (has_same_service(context, desired, pool, name)
+                    || (is_outdated && pool.members.is_empty()))
+            {
+                let mut terms = terms.with(Urgency::Refresh);
+                // The pool may have to be emptied, and must not be filled again meanwhile.
+                if is_outdated || awaiting_guard.contains(name) {
+                    terms = terms.after(Readiness::Waiting);
+                }
                 members(context, &pool.id, &pool.members, backend, terms, script);
                 continue;
             }
@@ -189,14 +197,19 @@ fn terms(backend: &Backend) -> Terms<'_> {
 }
 
 /// Whether the pool serves the backend's Service already, and only its nodes or pods change.
-fn has_same_service(pool: &Pool, name: &str, backend: &Backend) -> bool {
-    let port = backend.members.first().map(|member| member.port());
-    let has_port = |member: &Member| Some(member.address.port()) == port;
-    let is_wanted = |member: &Member| backend.members.contains(&member.address);
-    port.is_some()
-        && !pool.members.is_empty()
-        && (pool.name == name
-            || (pool.members.iter().all(has_port) && pool.members.iter().any(is_wanted)))
+fn has_same_service(context: &Context<'_>, desired: &Desired, pool: &Pool, name: &str) -> bool {
+    let wanted = desired.backends.get(name).map(|it| &it.members);
+    let Some((wanted, first)) = wanted.and_then(|it| Some((it, it.first()?))) else {
+        return false;
+    };
+    let is_wanted = |member: &Member| wanted.contains(&member.address);
+    let is_stale = |member: &Member| matches!(context.revocations.get(&pool.id), Some(Revocation::Stale(it)) if it.contains(&member.address));
+    let has_node_port = |member: &Member| {
+        member.address.port() == first.port() && desired.machines.contains(&first.ip())
+    };
+    let mut members = pool.members.iter();
+    (members.clone().any(is_wanted) || (pool.name == name && !pool.members.is_empty()))
+        && members.all(|it| is_wanted(it) || is_stale(it) || has_node_port(it))
 }
 
 /// Gives a pool the backend's members, and returns the readiness of a step that counts on them.

@@ -16,6 +16,8 @@ pub(super) struct Certificates<'a> {
     pub ids: Vec<Id>,
     /// The readiness of a step that names them.
     pub stored: Readiness,
+    /// The same for the certificates that the listener does not wait for.
+    pub deferred: Readiness,
     /// The Ingresses that they are for, last good certificates aside.
     pub ingresses: Vec<&'a Name>,
     /// Those whose certificates the listener does not have yet.
@@ -40,53 +42,74 @@ pub(super) fn store<'a>(
         ListenerCertificate::LastGood(_) => false,
     };
     let has_others = !context.obstacles.all_frozen && !wanted(desired).iter().all(is_frozen);
-    let ids = wanted(desired).iter().filter_map(|wanted| match wanted {
-        ListenerCertificate::LastGood(id) => Some(id.clone()),
+    let has_stored_one = wanted(desired).iter().any(|listed| match listed {
         ListenerCertificate::Current {
             source,
             certificate,
             ..
-        } if has_others && is_frozen(wanted) => {
-            let served = stored.iter().filter(|it| in_use.contains(&it.id));
-            let mut served = served.filter(|it| {
-                mark::secret_is_from(&it.name, source)
-                    || mark::secret_fingerprint(&it.name) == Some(&certificate.fingerprint)
-            });
-            served.next().map(|it| it.id.clone())
-        }
-        ListenerCertificate::Current {
-            source,
-            ingress,
-            certificate,
-        } => {
-            let found = stored.iter().find(|secret| {
-                mark::secret_fingerprint(&secret.name) == Some(&certificate.fingerprint)
-                    && mark::secret_is_from(&secret.name, source)
-            });
-            certificates.ingresses.push(ingress);
-            if found.is_none_or(|secret| !in_use.contains(&secret.id)) {
-                certificates.awaited_by.push(ingress);
-            }
-            found.map(|secret| secret.id.clone()).or_else(|| {
-                let id = script.stand_in();
-                let name =
-                    context
-                        .identity
-                        .secret_name(context.owner, source, &certificate.fingerprint);
-                let step = Step::StoreSecret {
-                    id: id.clone(),
-                    name,
-                    certificate: Arc::clone(certificate),
-                };
-                let says = format!("store the certificate of Secret {source} in Barbican");
-                let stored =
-                    script.push(Terms::serve(Some(ingress)).at(Stage::Prepare), says, step);
-                certificates.stored = certificates.stored.max(stored);
-                Some(id)
-            })
-        }
+        } if !is_frozen(listed) => stored.iter().any(|it| {
+            mark::secret_is_from(&it.name, source)
+                && mark::secret_fingerprint(&it.name) == Some(&certificate.fingerprint)
+        }),
+        listed => matches!(listed, ListenerCertificate::LastGood(_)),
     });
-    certificates.ids = normalised(ids.collect());
+    let mut ids = Vec::new();
+    for listed in wanted(desired) {
+        let (source, ingress, certificate) = match listed {
+            ListenerCertificate::LastGood(id) => {
+                ids.push(id.clone());
+                continue;
+            }
+            ListenerCertificate::Current {
+                source,
+                ingress,
+                certificate,
+            } => (source, ingress, certificate),
+        };
+        let is_from_source = |it: &&&StoredSecret| mark::secret_is_from(&it.name, source);
+        let is_current = |it: &&&StoredSecret| {
+            mark::secret_fingerprint(&it.name) == Some(&certificate.fingerprint)
+        };
+        let mut served = stored.iter().filter(|it| in_use.contains(&it.id));
+        let served = served.find(|it| is_from_source(it) || is_current(it));
+        let served = served.map(|it| it.id.clone());
+        if has_others && is_frozen(listed) {
+            ids.extend(served);
+            continue;
+        }
+        let mut versions = stored.iter().filter(is_from_source);
+        let found = versions.clone().find(is_current);
+        certificates.ingresses.push(ingress);
+        if found.is_none_or(|it| !in_use.contains(&it.id)) {
+            certificates.awaited_by.push(ingress);
+        }
+        if let Some(secret) = found {
+            ids.push(secret.id.clone());
+            continue;
+        }
+        let id = script.stand_in();
+        let step = Step::StoreSecret {
+            id: id.clone(),
+            name: (context.identity).secret_name(context.owner, source, &certificate.fingerprint),
+            certificate: Arc::clone(certificate),
+        };
+        let says = format!("store the certificate of Secret {source} in Barbican");
+        let storing = script.push(Terms::serve(Some(ingress)).at(Stage::Prepare), says, step);
+        // A Secret that changed again before its last version was served may never stop changing.
+        // The other certificates do not wait for it.
+        let is_restless = versions.any(|it| !in_use.contains(&it.id));
+        match (is_restless, served) {
+            (true, served) if served.is_some() || has_stored_one => {
+                certificates.deferred = certificates.deferred.max(storing);
+                ids.extend(served);
+            }
+            _ => {
+                certificates.stored = certificates.stored.max(storing);
+                ids.push(id);
+            }
+        }
+    }
+    certificates.ids = normalised(ids);
     certificates
 }
 

@@ -277,6 +277,7 @@ fn serve(facts: &Facts, state: &State, assignment: &Assignment) -> Decision {
         abandoned_ports: &abandoned_ports,
         reserved: state.reserved,
         revocations: &translation.revocations,
+        guarded_pools: &translation.guarded_pools,
         obstacles: &obstacles,
     };
     let mut plan = plan::plan(&context, &translation.desired, observed);
@@ -353,6 +354,7 @@ fn only_revocations(
         abandoned_ports: &[],
         reserved: state.reserved,
         revocations,
+        guarded_pools: &BTreeSet::new(),
         obstacles: &Obstacles::default(),
     };
     plan::revocations(&context, state.observed)

@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+use itertools::Itertools;
+
 use crate::assign::{Assignment, Claim};
 use crate::model::{Name, STATE};
 use crate::plan::{Obstacles, Plan, Readiness, Urgency};
@@ -64,7 +66,25 @@ pub(super) fn of_plan(
         .iter()
         .filter(|it| !it.is_passing() && !obstacles.all_frozen);
     let hold = hold.map(|why| Warning::new(None, "Failed", why));
-    problems.chain(refusal).chain(hold).collect()
+    let waiting = waiting_for_frozen(plan, obstacles);
+    problems.chain(refusal).chain(hold).chain(waiting).collect()
+}
+
+/// Tells the Ingresses whose routes cannot be written before those of a frozen neighbour.
+fn waiting_for_frozen(plan: &Plan, obstacles: &Obstacles) -> impl Iterator<Item = Warning> {
+    let blocked = plan.steps.iter().filter(|it| {
+        (it.urgency, it.readiness) == (Urgency::Serve, Readiness::Blocked)
+            && obstacles.refused.is_empty()
+    });
+    let sources = blocked.filter_map(|it| it.source.as_ref()).unique();
+    sources.filter(|it| !obstacles.is_frozen(Some(it))).filter_map(|name| {
+        let frozen = obstacles.frozen.iter().find(|it| it.namespace == name.namespace)?;
+        let message = format!(
+            "some of its routes are not written, because they overlap an unwritten route of Ingress {frozen}, \
+             which is frozen: see the Frozen event of that Ingress"
+        );
+        Some(Warning::new(Some(name), "Frozen", message))
+    })
 }
 
 pub(super) fn frozen(assignment: &Assignment) -> impl Iterator<Item = Warning> {

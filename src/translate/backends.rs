@@ -8,6 +8,7 @@ use super::live::Live;
 use super::members::{self, Members, Search};
 use super::problem::{Problems, Reason, require};
 use super::values::{self, BackendProtocol, HealthCheck};
+pub use crate::balancer::mark::{closed_pool, default_pool};
 use crate::balancer::{Backend, Capabilities, Check, Feature, PoolProtocol, PoolSettings, mark};
 use crate::model::annotations::Key;
 use crate::model::{Name, Target};
@@ -24,16 +25,6 @@ pub fn pool_name(ingress: &Name, target: &Target) -> String {
         } => mark::pool_name(&[namespace, name, service, &port.to_string()]),
         Target::Resource(_) => mark::pool_name(&[namespace, name, "resource"]),
     }
-}
-
-/// The pool that never has members.
-pub fn closed_pool() -> String {
-    mark::pool_name(&["closed"])
-}
-
-/// The pool of `ingress.default-backend-service`.
-pub fn default_pool() -> String {
-    mark::pool_name(&["default"])
 }
 
 /// Closes the routes rather than speak to their backends in another protocol than they expect.

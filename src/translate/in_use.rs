@@ -104,6 +104,14 @@ impl Usage<'_> {
         (pools.filter_map(|pool| Some((pool.id.clone(), revocation(pool)?)))).collect()
     }
 
+    /// The pools in use that lead to a Service for which `applies` holds.
+    pub fn pools_of(&self, applies: impl Fn(&Name) -> bool) -> BTreeSet<Id> {
+        let key = self.owner.key();
+        let pools = self.observed.routed_pools();
+        let pools = pools.filter(|pool| self.services_of(&key, pool).iter().any(&applies));
+        pools.map(|pool| pool.id.clone()).collect()
+    }
+
     fn ingress_of(&self, pool: &Pool) -> Option<Name> {
         let is_here = |it: &Name| {
             self.owner

@@ -113,6 +113,8 @@ pub struct Translation {
     pub stale_twins: Vec<Twin>,
     /// By the id of an existing pool.
     pub revocations: BTreeMap<Id, Revocation>,
+    /// The existing pools whose Service has a guard that this load balancer does not enforce.
+    pub guarded_pools: BTreeSet<Id>,
 }
 
 /// Without participants, nothing is desired.
@@ -156,6 +158,10 @@ pub fn translate(input: &Input) -> Translation {
             closed.contains(ingress)
                 || (is_oversized(ingress) && service.is_some_and(|it| guards.concern(it)))
         });
+
+    if !guards.is_empty() {
+        translation.guarded_pools = input.usage().pools_of(|it| guards.concern(it));
+    }
 
     // An Ingress that is left out for its exposure does not lose its hosts to another namespace.
     let refusals = claims::settle(input, live, &applicants);
@@ -378,7 +384,7 @@ fn settle<'a>(
         // An address that they name there must outlive this load balancer.
         desired.keep_address |= live
             .attached()
-            .is_some_and(|ip| desired.address.names(ip.address));
+            .is_some_and(|ip| desired.address.names(ip.address) && ip.is_marked_for(input.owner));
         desired.address = Address::Unchanged;
     }
     let verdicts: Vec<Verdict> = applicants

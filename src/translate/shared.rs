@@ -13,9 +13,7 @@ use super::applicant::{Applicant, Wish};
 use super::live::Live;
 use super::problem::{Problems, Reason, require};
 use super::values::{self, Parser};
-use crate::balancer::{
-    Address, Feature, FloatingIp, ListenerSettings, Mark, Origin, Owner, Port, Tuning, is_within,
-};
+use crate::balancer::{Address, Feature, ListenerSettings, Origin, Owner, Port, Tuning, is_within};
 use crate::model::PREFIX;
 use crate::model::annotations::Key;
 
@@ -190,10 +188,9 @@ impl<'a> Shared<'a> {
             );
             problems.add(by.name, Reason::IgnoredAnnotation, message);
         }
-        let is_own = |ip: &&FloatingIp| {
-            Mark::in_description(&ip.description).is_some_and(|mark| mark.key == self.owner.key())
-        };
-        let inherited = attached.filter(|ip| !is_own(ip)).map(|ip| ip.address);
+        let inherited = attached
+            .filter(|ip| !ip.is_marked_for(self.owner))
+            .map(|ip| ip.address);
         // What is attached may be the address that was meant, so it is kept.
         let meant = named.is_invalid() && internal == Wish::Set(true);
         let address = match (internal, named) {
@@ -209,9 +206,17 @@ impl<'a> Shared<'a> {
             let keep = self.wish_of(a, Key::KeepFloatingIp, values::boolean, problems);
             matches!(keep, Wish::Set(true) | Wish::Invalid)
         };
+        let keeps = self.applicants.iter().filter(keeps).count() > 0;
+        // Whoever names the allocated address counts on it, also while another Ingress decides.
+        let is_named = |ip: IpAddr| {
+            let unreported = &mut Problems::default();
+            (self.applicants.iter())
+                .any(|it| it.wish(Key::FloatingIp, values::address, unreported) == Wish::Set(ip))
+        };
+        let allocated = attached.filter(|_| inherited.is_none());
         (
             address,
-            self.applicants.iter().filter(keeps).count() > 0 || meant,
+            keeps || meant || allocated.is_some_and(|ip| is_named(ip.address)),
         )
     }
 

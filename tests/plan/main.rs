@@ -6,6 +6,7 @@ mod addresses;
 mod firewall;
 #[path = "../support/haproxy.rs"]
 mod haproxy;
+mod obstacles;
 mod properties;
 #[path = "../support/reference.rs"]
 mod reference;

@@ -44,6 +44,7 @@ pub struct World {
     pub has_served: bool,
     pub identity: Identity,
     pub owner: Owner,
+    pub obstacles: Obstacles,
     written: usize,
 }
 
@@ -102,6 +103,7 @@ impl World {
                 namespace: "shop".into(),
                 name: "web".into(),
             },
+            obstacles: Obstacles::default(),
             written: 0,
         };
         world.set_nodes(1..=3);
@@ -199,7 +201,8 @@ impl World {
             abandoned_ports: &[],
             reserved: &BTreeSet::new(),
             revocations: &translation.revocations,
-            obstacles: &Obstacles::default(),
+            guarded_pools: &translation.guarded_pools,
+            obstacles: &self.obstacles,
         };
         plan::plan(&context, &translation.desired, &self.observed)
     }

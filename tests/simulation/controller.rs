@@ -11,7 +11,7 @@ use octavia_ingress_controller::assign::{self, Assignment, History};
 use octavia_ingress_controller::balancer::{
     FloatingIp, Identity, Key, Mark, Observed, Site, Status, Step,
 };
-use octavia_ingress_controller::plan::Planned;
+use octavia_ingress_controller::plan::{Planned, Urgency};
 use octavia_ingress_controller::reconcile::{
     Facts, Grace, Inputs, Memory, Mode, Reservations, State, claims, decide, patches,
 };
@@ -291,7 +291,10 @@ impl Worker {
             self.failures.rebuilding(instant(world.now));
         }
         // A worker plans again at once, which takes half of all time and seldom finds anything to do.
-        let plans_again = matches!(step, Step::CreateLoadBalancer { .. }) || world.rng.u8(..8) == 0;
+        let is_news = matches!(step, Step::CreateLoadBalancer { .. })
+            || (planned.urgency == Urgency::Serve
+                && matches!(step, Step::SetMembers { .. } | Step::CreateMember { .. }));
+        let plans_again = world.rng.u8(..8) == 0 || is_news;
         let mut planned = planned.clone();
         planned.step = step;
         match planned.step.locks() {

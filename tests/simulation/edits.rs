@@ -131,7 +131,7 @@ impl Play<'_> {
         let [members, policies, pools] = quota;
         let fits =
             is_open && members.min(pools) == usize::MAX && world.cloud.usage()[1] <= policies;
-        match fits && !is_moving && world.answers() != before {
+        match fits && !is_moving && world.answers() != before && !self.has_rejected_certificate() {
             true => broken(5, "it stood still at a quota that had room for all"),
             false => Ok(()),
         }
@@ -139,9 +139,7 @@ impl Play<'_> {
 
     /// Promise 6: neither a replace nor a forged record leads to any write.
     fn tamper_at_rest(&mut self) -> Checked {
-        let mut secrets = self.world.cluster.secrets.iter().flatten();
-        // A rejected certificate is tried again and again.
-        if secrets.any(|it| *it == Some(REJECTED)) {
+        if self.has_rejected_certificate() {
             return Ok(());
         }
         let before = (self.world.writes, self.world.status_writes);
@@ -154,6 +152,12 @@ impl Play<'_> {
             true => Ok(()),
             false => broken(6, "a stripped or forged record has led to a write"),
         }
+    }
+
+    /// A rejected certificate is tried again and again, so the controller never rests.
+    fn has_rejected_certificate(&self) -> bool {
+        let mut secrets = self.world.cluster.secrets.iter().flatten();
+        secrets.any(|it| *it == Some(REJECTED))
     }
 
     fn edit(&mut self) -> Checked {

@@ -26,7 +26,7 @@ use itertools::Itertools;
 
 use world::{Broken, World};
 
-const SEEDS: Range<u64> = 0..2000;
+const SEEDS: Range<u64> = 0..6000;
 /// How many failing seeds are named for each promise.
 const SHOWN: usize = 12;
 
@@ -80,10 +80,10 @@ fn the_promises_hold() {
 }
 
 #[test]
-fn rare_seeds_that_exposed_a_route_hold() {
-    // A guard that is refused while port 443 closes, a removal ahead of a failed allow-list, and
-    // a failed allow-list on a frozen load balancer.
-    for seed in [5049, 5116, 5326] {
+fn the_promises_hold_for_seeds_that_meet_rare_states() {
+    // A new Ingress with a deleted one's name, a removal ahead of a pool that is to be emptied,
+    // members for the closed pool, and an allocated address that only a left-out Ingress names.
+    for seed in [22_009, 36_347, 48_158, 49_723] {
         assert_eq!(run(seed, false).1, Ok(()), "seed {seed}");
     }
 }

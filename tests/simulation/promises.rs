@@ -11,7 +11,7 @@
 //! 9. Only what has our mark is changed, and nothing is left behind.
 
 use itertools::{Itertools, izip};
-use octavia_ingress_controller::balancer::{FloatingIp, Id, Observed, Owner, Status, Step};
+use octavia_ingress_controller::balancer::{FloatingIp, Id, Observed, Owner, Port, Status, Step};
 
 use crate::cloud::{Job, loaded};
 use crate::cluster::SERVICES;
@@ -112,7 +112,17 @@ impl Write<'_> {
     /// Promises 1, 2 and 6: an answer changes only to one that is asked for.
     fn check_route(&self, request: &Request, old: Outcome, new: Outcome) -> Checked {
         let wishes = &self.wishes;
-        let wanted = wishes.answers(request, self.before);
+        let mut wanted = wishes.answers(request, self.before);
+        // A certificate is set aside after a failure, and port 80 then serves its hosts as before.
+        if self.is_hindered && wanted == [Answer::Redirect] && old.answer != Answer::Redirect {
+            let host = request.host.clone();
+            let secure = Request {
+                port: Port::Https,
+                host,
+                ..*request
+            };
+            wanted.extend(wishes.answers(&secure, self.before));
+        }
         // A pool whose pods have moved is still that of its Service.
         let before = old.answer.services() | old.named.filter(|_| old.is_stale).unwrap_or(0);
         let services = wanted.iter().fold(before, |all, it| all | it.services());
@@ -120,10 +130,14 @@ impl Write<'_> {
             answer if wanted.contains(&answer) => true,
             // No client knows the address of a load balancer that did not answer yet.
             UNAVAILABLE if self.before.allowed.is_empty() => true,
-            // A route that is refused does not keep its port closed.
-            UNAVAILABLE if old.answer == Answer::Refused => self.is_hindered,
+            // A route that is refused or frozen does not keep its port closed.
+            UNAVAILABLE if old.answer == Answer::Refused => {
+                self.is_hindered || wishes.has_frozen() || new.is_stale
+            }
             // A full quota refuses a route until the one that it replaces has gone.
             _ if self.lacks_policies && matches!(self.step, Step::DeletePolicy { .. }) => true,
+            // HAProxy may never have run a rule that is in ERROR, and every other write fails on it.
+            _ if self.deletes_failed_rule() => true,
             // Pods that move faster than writes are done leave their pool behind at every turn.
             UNAVAILABLE if new.is_stale => new.named.is_some_and(|it| it & services != 0),
             UNAVAILABLE => self.may_close(request, old),
@@ -150,6 +164,12 @@ impl Write<'_> {
         broken(promise, how)
     }
 
+    fn deletes_failed_rule(&self) -> bool {
+        let mut policies = self.observed.listeners().iter().flat_map(|it| &it.policies);
+        matches!(self.step, Step::DeletePolicy { id }
+            if policies.any(|it| it.id == *id && it.rules.iter().any(|rule| rule.faulty)))
+    }
+
     /// Whether promise 4 lets a request get 503 on the way to its new route.
     fn may_close(&self, request: &Request, old: Outcome) -> bool {
         let Some(tenant) = old.ingress.map(|it| &self.wishes.tenants[&it]) else {
@@ -158,17 +178,18 @@ impl Write<'_> {
         let own = ((1 << SERVICES) - 1) << (tenant.namespace() * SERVICES);
         let mut neighbours = self.wishes.tenants.values();
         let has_guard = neighbours.any(|it| it.namespace() == tenant.namespace() && it.has_guard());
-        let has_frozen = (self.wishes.members()).any(|it| !it.is_ours(self.wishes.cluster));
         let is_asked_for = tenant.must_be_on(self.wishes.owner)
             && tenant.asks_for(request, old.answer.services())
             && (self.wishes.answers(request, self.before)).contains(&old.answer);
+        let service = old.answer.services().trailing_zeros() as usize;
         old.answer.services() & own == 0
-            || tenant.manifest.auth || (self.wishes).may_guard(request, tenant, old.answer.services().trailing_zeros() as usize)
+            || tenant.manifest.auth
+            || self.wishes.may_guard(request, tenant, service)
             || self.wishes.may_leave_out(tenant, self.before)
             // A pool is emptied if its guard's route cannot be written.
-            || (self.is_hindered && has_guard)
-// So is that of an Ingress which has gone or lost its routes, if they cannot be replaced.
-|| (!is_asked_for && (self.is_hindered || has_frozen))
+            || ((self.is_hindered || self.wishes.has_frozen()) && has_guard)
+            // So is that of an Ingress which has gone or lost its routes, if they cannot be replaced.
+            || (!is_asked_for && (self.is_hindered || self.wishes.has_frozen()))
     }
 
     /// Promise 7: a group keeps its exposure and its address for a member that has what it asked for.
@@ -326,12 +347,16 @@ pub fn check_rest(world: &World, owner: &Owner) -> Checked {
     }
     let is_frozen = |it: &Tenant| !it.is_ours(&world.cluster);
     let frozen = wishes.members().filter(|it| is_frozen(it));
-    let frozen = frozen.map(Tenant::namespace).collect_vec();
+    let frozen = frozen.collect_vec();
+    let takes = |it: &&Tenant, request: &Request| {
+        it.namespace() == request.namespace
+            || (owner.namespace().is_some() && it.manifest.default.is_some())
+    };
     let mut lodgers = wishes.members().map(Tenant::namespace).collect_vec();
     lodgers.dedup();
     for (request, outcome) in REQUESTS.iter().zip(&traffic.outcomes) {
         let is_idle = outcome.ingress.is_none() && !lodgers.contains(&request.namespace);
-        if is_idle || frozen.contains(&request.namespace) {
+        if is_idle || frozen.iter().any(|it| takes(it, request)) {
             continue;
         }
         let wanted = wishes.answers(request, traffic);
@@ -343,6 +368,10 @@ pub fn check_rest(world: &World, owner: &Owner) -> Checked {
     }
     let observed = world.cloud.read(world.key(owner), |_| false);
     for tenant in wishes.members().filter(|it| it.home() == Some(owner)) {
+        // Its routes follow those of a frozen Ingress that could take the same requests.
+        if frozen.iter().any(|it| it.shares_host_with(tenant)) {
+            continue;
+        }
         if lacks_address(world, tenant, owner, traffic) {
             return broken(5, format!("at rest, {} has no address", tenant.name));
         }

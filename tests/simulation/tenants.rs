@@ -69,6 +69,17 @@ impl Tenant {
         routed.is_some_and(|(_, service)| services & 1 << service != 0)
     }
 
+    pub fn shares_host_with(&self, other: &Self) -> bool {
+        let mut pairs = self
+            .manifest
+            .routes
+            .iter()
+            .cartesian_product(&other.manifest.routes);
+        self.namespace() == other.namespace()
+            && (other.manifest.default.is_some()
+                || pairs.any(|(a, b)| a.label == b.label || a.label.max(b.label) == WILDCARD))
+    }
+
     /// The load balancer that it asks for.
     pub fn home(&self) -> Option<&Owner> {
         let mut stays = self.stays.iter();
@@ -180,7 +191,11 @@ impl<'a> Wishes<'a> {
     /// Whether it may be taking only the steps that take away.
     pub fn may_be_frozen(&self) -> bool {
         let has_tenant = self.members().any(|it| it.home() == Some(self.owner));
-        self.members().any(|it| !it.is_ours(self.cluster)) && !has_tenant
+        self.has_frozen() && !has_tenant
+    }
+
+    pub fn has_frozen(&self) -> bool {
+        self.members().any(|it| !it.is_ours(self.cluster))
     }
 
     /// Whether the load balancer has, or may be about to get, more exposure than the Ingress asks for.

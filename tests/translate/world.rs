@@ -162,6 +162,7 @@ impl World {
             abandoned_ports: &[],
             reserved: &BTreeSet::new(),
             revocations: &BTreeMap::new(),
+            guarded_pools: &BTreeSet::new(),
             obstacles: &Obstacles::default(),
         };
         for round in 0.. {

@@ -80,7 +80,7 @@ impl Failures {
             (_, Cause::Unreadable(ids)) if is_exhausted => {
                 fingerprints(observed, ids.iter().filter(|id| !served.contains(id)))
             }
-            (Step::CreateListener { config, .. }, Cause::NotCarriedOut) => {
+            (Step::CreateListener { config, .. }, Cause::NotCarriedOut) if is_exhausted => {
                 fingerprints(observed, &config.certificates)
             }
             (Step::UpdateListener { from, to, .. }, Cause::NotCarriedOut) => {

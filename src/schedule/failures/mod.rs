@@ -10,7 +10,7 @@ use itertools::Itertools;
 
 use crate::balancer::{Id, Observed, Pool, Step};
 use crate::model::Name;
-use crate::plan::{Plan, Planned, RefusedStep, StepKey};
+use crate::plan::{Plan, Planned, Readiness, RefusedStep, StepKey};
 
 /// After this many failures in a row, the plan goes around what fails.
 const ATTEMPTS: u32 = 2;
@@ -284,10 +284,16 @@ impl Failures {
 
     /// When to plan again for the sake of a failure.
     pub(super) fn next_retry(&self, plan: &Plan, now: Instant) -> Option<Instant> {
+        // A quota that refused one step blocks others too.
+        let is_blocked = (plan.steps.iter()).any(|it| it.readiness == Readiness::Blocked);
         let retries = self
             .pending(now)
             .filter_map(|(subject, failure)| match subject {
-                Subject::Step(key, _) if plan.steps.iter().all(|it| it.key != *key) => None,
+                Subject::Step(key, _)
+                    if !is_blocked && plan.steps.iter().all(|it| it.key != *key) =>
+                {
+                    None
+                }
                 _ if failure.may_double => Some(failure.retry_at.min(now + LOOK_AGAIN)),
                 _ => Some(failure.retry_at),
             });
