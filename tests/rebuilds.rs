@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 use jiff::{SignedDuration, Timestamp};
 use octavia_ingress_controller::assign::History;
 use octavia_ingress_controller::balancer::{
-    Capabilities, Identity, Observed, Owner, Site, Step, Version,
+    Capabilities, CreateOptions, Identity, Observed, Owner, Step, Version,
 };
 use octavia_ingress_controller::cluster::overlay;
 use octavia_ingress_controller::model::{PREFIX, Snapshot};
 use octavia_ingress_controller::plan::Readiness;
-use octavia_ingress_controller::reconcile::{Decision, Facts, Inputs, Memory, State, decide};
+use octavia_ingress_controller::reconcile::{Decision, Environment, Inputs, Memory, State, decide};
 use octavia_ingress_controller::schedule::Failures;
 use octavia_ingress_controller::translate::Settings;
 
@@ -101,12 +101,12 @@ impl World {
             }
         };
         self.memory.observe(&inputs, &self.observed, self.now);
-        let facts = Facts {
+        let env = Environment {
             identity,
             settings,
-            site: &Site {
+            site: &CreateOptions {
                 floating_network: Some("public".into()),
-                ..Site::default()
+                ..CreateOptions::default()
             },
             retire_after: Duration::ZERO,
             inherits_cluster_id: self.inherits_cluster_id,
@@ -127,7 +127,7 @@ impl World {
             reserved: &BTreeSet::new(),
             memory: &self.memory,
         };
-        decide(&facts, &state)
+        decide(&env, &state)
     }
 
     fn converge(&mut self) {
@@ -139,7 +139,7 @@ impl World {
             .find(|it| it.readiness == Readiness::Ready)
         {
             self.writes += 1;
-            assert!(self.writes < 200, "no end to: {}", planned.says);
+            assert!(self.writes < 200, "no end to: {}", planned.description);
             let id = format!("id-{}", self.writes);
             self.observed.apply(planned.as_next().created_as(id.into()));
         }
@@ -174,7 +174,10 @@ fn worlds() -> impl Iterator<Item = (World, [&'static [(&'static str, &'static s
 #[test]
 fn a_load_balancer_that_is_built_anew_has_the_exposure_of_the_one_before() {
     for (mut world, case) in worlds() {
-        let (before, id) = (world.exposure(), world.observed.head().unwrap().id.clone());
+        let (before, id) = (
+            world.exposure(),
+            world.observed.summary().unwrap().id.clone(),
+        );
         assert!(before.contains("served"));
         world.observed.apply(Step::DeleteLoadBalancer { id });
         world.converge();

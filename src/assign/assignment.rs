@@ -6,43 +6,43 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::Record;
+use super::StateAnnotation;
 use crate::balancer::{Address, Id, Observed, Origin, Owner};
 use crate::model::{Ingress, Name};
-use crate::translate::{self, Participant};
+use crate::translate::{self, ParsedIngress};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Assignment {
     pub owner: Owner,
     /// Those that it serves, whether they stay or are moving away.
-    pub served: Vec<Claim>,
+    pub served: Vec<AssignedIngress>,
     /// Those whose routes are to go, and that are let go of afterwards.
-    pub departed: Vec<Claim>,
+    pub departed: Vec<AssignedIngress>,
     /// Those that are no longer ours through no edit of theirs, each with the reason.
-    pub frozen: Vec<(Claim, String)>,
+    pub frozen: Vec<(AssignedIngress, String)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Claim {
-    pub participant: Participant,
+pub struct AssignedIngress {
+    pub participant: ParsedIngress,
     /// What its record should say now.
-    pub record: Record,
+    pub record: StateAnnotation,
 }
 
-impl Claim {
+impl AssignedIngress {
     pub fn ingress(&self) -> &Arc<Ingress> {
         &self.participant.ingress
     }
 }
 
 impl Assignment {
-    pub fn staying(&self) -> impl Iterator<Item = &Claim> {
+    pub fn staying(&self) -> impl Iterator<Item = &AssignedIngress> {
         self.served
             .iter()
             .filter(|claim| !claim.participant.leaving)
     }
 
-    pub fn claims(&self) -> impl Iterator<Item = &Claim> + Clone {
+    pub fn claims(&self) -> impl Iterator<Item = &AssignedIngress> + Clone {
         self.routed().chain(&self.departed)
     }
 
@@ -59,19 +59,19 @@ impl Assignment {
     }
 
     /// The Ingresses whose routes the load balancer is to have.
-    pub fn routed(&self) -> impl Iterator<Item = &Claim> + Clone {
+    pub fn routed(&self) -> impl Iterator<Item = &AssignedIngress> + Clone {
         let frozen = self.frozen.iter().map(|(claim, _)| claim);
         self.served.iter().chain(frozen)
     }
 
-    pub fn participants(&self) -> Vec<Participant> {
+    pub fn participants(&self) -> Vec<ParsedIngress> {
         self.routed().map(|it| it.participant.clone()).collect()
     }
 
     /// The same, without these Ingresses.
     pub fn without(&self, ingresses: &BTreeSet<Name>) -> Self {
         let mut rest = self.clone();
-        let remains = |claim: &Claim| !ingresses.contains(&claim.ingress().name);
+        let remains = |claim: &AssignedIngress| !ingresses.contains(&claim.ingress().name);
         rest.served.retain(remains);
         rest.departed.retain(remains);
         rest.frozen.retain(|(claim, _)| remains(claim));
@@ -94,7 +94,7 @@ impl Assignment {
 
     /// Whether all its Ingresses show this address, and none waits to be let go of.
     pub fn is_settled_at(&self, address: IpAddr) -> bool {
-        let shows_it = |claim: &Claim| claim.ingress().shows(address);
+        let shows_it = |claim: &AssignedIngress| claim.ingress().shows(address);
         self.departed.is_empty() && self.staying().all(shows_it)
     }
 
@@ -105,7 +105,7 @@ impl Assignment {
         };
         let recorded = self.served_by();
         if !recorded.is_empty() {
-            return recorded.contains(&lb.head.id);
+            return recorded.contains(&lb.summary.id);
         }
         // The Go controller kept no record, and ours can be lost.
         let published = self.published();
@@ -113,20 +113,20 @@ impl Assignment {
             .floating_ips
             .iter()
             .filter(|ip| observed.is_attached(ip));
-        let mut addresses = attached.map(|ip| ip.address).chain(lb.head.vip);
+        let mut addresses = attached.map(|ip| ip.address).chain(lb.summary.vip);
         addresses.any(|address| published.contains(&address))
             || (lb.origin() != Origin::Created && !published.is_empty())
     }
 
     /// What the departed last wished for their floating IP, and whether to keep it.
-    pub fn last_wishes(&self) -> (Address, bool) {
+    pub fn reclaim_address(&self) -> (Address, bool) {
         let participants: Vec<_> = self
             .departed
             .iter()
             .map(|claim| claim.participant.clone())
             .collect();
         let (address, keep) = translate::address(&self.owner, &participants);
-        let lost_defaults = |claim: &Claim| {
+        let lost_defaults = |claim: &AssignedIngress| {
             claim.record.ingress_class.is_some() && claim.participant.class.is_none()
         };
         match address {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::{Assignment, Record};
+use super::{Assignment, StateAnnotation};
 use crate::balancer::{Id, Key, Owner};
 use crate::model::{Ingress, Name};
 use crate::translate::InUse;
@@ -24,7 +24,7 @@ pub struct History {
     /// A load balancer has an entry once it has been looked for in the cloud.
     pub served: BTreeMap<Key, Arc<Served>>,
     /// The last record of each Ingress, with the uid that it had.
-    records: HashMap<Name, (String, Record)>,
+    records: HashMap<Name, (String, StateAnnotation)>,
 }
 
 impl History {
@@ -38,7 +38,7 @@ impl History {
         self.records = records.collect();
     }
 
-    pub(super) fn last_record(&self, ingress: &Ingress) -> Option<&Record> {
+    pub(super) fn last_record(&self, ingress: &Ingress) -> Option<&StateAnnotation> {
         let (uid, record) = self.records.get(&ingress.name)?;
         (*uid == ingress.uid).then_some(record)
     }

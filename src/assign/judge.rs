@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::class::{self, Selection, Verdict};
-use super::{Claim, History, Placement, Record, Served};
+use super::{AssignedIngress, History, Placement, Served, StateAnnotation};
 use crate::balancer::{Identity, Owner};
 use crate::model::{Ingress, IngressClass, Snapshot};
-use crate::translate::{self, Participant};
+use crate::translate::{self, ParsedIngress};
 
 pub(super) struct Judged {
-    pub claim: Claim,
+    pub claim: AssignedIngress,
     pub standing: Standing,
 }
 
@@ -29,14 +29,14 @@ pub(super) fn judge(
     served: &[&Served],
 ) -> Option<Judged> {
     let selection = class::select(ingress, &snapshot.classes, identity);
-    let stored = match Record::of(ingress) {
+    let stored = match StateAnnotation::of(ingress) {
         Some(record) if record.is_by(identity) => Some(record),
         // Another instance serves it, and keeps it unless the Ingress names our class.
         Some(_) if selection.verdict != Verdict::Named || ingress.deleting => return None,
         _ => None,
     };
     let stored = stored.filter(|record| !record.placements.is_empty());
-    if ingress.deleting && stored.is_none() && !ingress.is_held() {
+    if ingress.deleting && stored.is_none() && !ingress.has_finalizer() {
         return None;
     }
     let stored = match stored {
@@ -46,12 +46,12 @@ pub(super) fn judge(
             .map(|record| record.corrected(ingress, served)),
     };
     let judged = |class, record, standing| {
-        let participant = Participant {
+        let participant = ParsedIngress {
             ingress: Arc::clone(ingress),
             class,
             leaving: !matches!(standing, Standing::Ours(_)),
         };
-        let claim = Claim {
+        let claim = AssignedIngress {
             participant,
             record,
         };
@@ -79,7 +79,7 @@ pub(super) fn judge(
 
     let class = selection.class.filter(|_| selection.is_ours()).cloned();
     let owner = wanted_owner(ingress, class.as_deref(), stored.as_ref());
-    let record = Record {
+    let record = StateAnnotation {
         asked: selection.asked.map(str::to_owned),
         ingress_class: class.as_ref().map(|class| class.name.clone()),
         address: stored.as_ref().and_then(|record| record.address),
@@ -92,7 +92,7 @@ pub(super) fn judge(
             }
             None => Vec::new(),
         },
-        ..Record::new(identity, ingress)
+        ..StateAnnotation::new(identity, ingress)
     };
     match ingress.deleting {
         true => judged(class, record, Standing::Gone),
@@ -107,14 +107,14 @@ fn recover(
     ingress: &Ingress,
     selection: &Selection<'_>,
     served: &[&Served],
-) -> Option<Record> {
+) -> Option<StateAnnotation> {
     if served.is_empty() {
         return None;
     }
     if let Some(record) = history.last_record(ingress) {
         return Some(record.clone());
     }
-    let record = Record::new(identity, ingress).corrected(ingress, served);
+    let record = StateAnnotation::new(identity, ingress).corrected(ingress, served);
     let spans_namespaces = |it: &Placement| it.owner.namespace().is_none();
     match selection.verdict {
         Verdict::Other if record.address.is_none() => None,
@@ -123,7 +123,7 @@ fn recover(
         Verdict::Named
             if record.address.is_some() && record.placements.iter().any(spans_namespaces) =>
         {
-            Some(Record {
+            Some(StateAnnotation {
                 asked: Some(identity.class.clone()),
                 ingress_class: Some(identity.class.clone()),
                 ..record
@@ -137,7 +137,7 @@ fn why_frozen(
     identity: &Identity,
     ingress: &Ingress,
     now: &Selection<'_>,
-    then: &Record,
+    then: &StateAnnotation,
 ) -> Option<String> {
     if let Some(why) = &ingress.unreadable {
         return Some(format!("the Ingress cannot be read: {why}"));
@@ -185,7 +185,7 @@ fn why_frozen(
 pub(super) fn wanted_owner(
     ingress: &Ingress,
     class: Option<&IngressClass>,
-    stored: Option<&Record>,
+    stored: Option<&StateAnnotation>,
 ) -> Owner {
     let current = || Some(stored?.placements.first()?.owner.clone());
     let owner = translate::owner(ingress, class);

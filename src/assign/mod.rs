@@ -18,9 +18,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-pub use assignment::{Assignment, Claim};
+pub use assignment::{AssignedIngress, Assignment};
 pub use history::{History, Served};
-pub use record::{Placement, Record};
+pub use record::{Placement, StateAnnotation};
 
 use crate::balancer::{Identity, Key, Owner};
 use crate::model::{Ingress, Snapshot};
@@ -87,7 +87,7 @@ pub fn is_needed(
 ) -> bool {
     let may_be_ours = |ingress: &Arc<Ingress>| {
         !ingress.deleting
-            && Record::of(ingress).is_none()
+            && StateAnnotation::of(ingress).is_none()
             && (ingress.unreadable.is_some()
                 || class::select(ingress, &snapshot.classes, identity).verdict == Verdict::Unknown)
             && wanted_owner(ingress, None, None).key() == *key
@@ -99,7 +99,7 @@ pub fn is_needed(
 }
 
 /// The placement that it asks for, then those that it has yet to leave.
-fn placements(claim: &Claim, owner: &Owner) -> Vec<Placement> {
+fn placements(claim: &AssignedIngress, owner: &Owner) -> Vec<Placement> {
     let known = claim.record.placement(owner).cloned();
     let current = Placement {
         until: None,
@@ -112,7 +112,7 @@ fn placements(claim: &Claim, owner: &Owner) -> Vec<Placement> {
 }
 
 /// No DNS record points at a solver, or at an Ingress that never had an address.
-fn has_left(claim: &Claim, placement: &Placement, now: Timestamp) -> bool {
+fn has_left(claim: &AssignedIngress, placement: &Placement, now: Timestamp) -> bool {
     let ingress = claim.ingress();
     claim.participant.leaving
         && (translate::is_solver(ingress)

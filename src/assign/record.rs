@@ -18,7 +18,7 @@ const MAX_PLACEMENTS: usize = 32;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub struct Record {
+pub struct StateAnnotation {
     /// Whose record it is, as `namespace/name`. A copy of the manifest brings the annotation along.
     pub ingress: String,
     /// The controller's [`Identity::installation`].
@@ -64,7 +64,7 @@ impl Placement {
     }
 }
 
-impl Record {
+impl StateAnnotation {
     pub(super) fn new(identity: &Identity, ingress: &Ingress) -> Self {
         Self {
             ingress: ingress.name.to_string(),

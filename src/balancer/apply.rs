@@ -56,11 +56,16 @@ impl Observed {
     fn forget(&mut self, id: &Id) {
         let main = self
             .load_balancer
-            .take_if(|lb| lb.head.id == *id)
-            .map(|lb| lb.head);
-        for head in self.twins.extract_if(.., |twin| twin.id == *id).chain(main) {
+            .take_if(|lb| lb.summary.id == *id)
+            .map(|lb| lb.summary);
+        for summary in self
+            .duplicates
+            .extract_if(.., |twin| twin.id == *id)
+            .chain(main)
+        {
             for ip in &mut self.floating_ips {
-                ip.port.take_if(|port| head.vip_port.as_ref() == Some(port));
+                ip.port
+                    .take_if(|port| summary.vip_port.as_ref() == Some(port));
             }
         }
     }
@@ -73,7 +78,7 @@ impl LoadBalancer {
             Step::MarkLoadBalancer {
                 name, description, ..
             } => {
-                (self.head.name, self.head.description) = (name, description);
+                (self.summary.name, self.summary.description) = (name, description);
             }
             Step::CreateListener {
                 id, port, config, ..

@@ -6,16 +6,16 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use super::{Action, Check, Id, ListenerSettings, PoolProtocol, PoolSettings, Port, Rule};
+use super::{Action, HealthCheck, Id, ListenerSettings, PoolProtocol, PoolSettings, Port, Rule};
 use crate::certificate::Certificate;
 use crate::model::Name;
 
 /// Holds only what the cloud's API version can express.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Desired {
-    pub frontends: BTreeMap<Port, Frontend>,
+    pub listeners: BTreeMap<Port, DesiredListener>,
     /// By pool name (see [`super::mark::pool_name`]). Each is used by some frontend.
-    pub backends: BTreeMap<String, Backend>,
+    pub pools: BTreeMap<String, DesiredPool>,
     /// Those that are on it, whether or not they have a route.
     pub ingresses: BTreeSet<Name>,
     pub address: Address,
@@ -33,7 +33,7 @@ pub struct Desired {
     /// Why the Go controller's load balancer is not to be adopted yet.
     pub objection: Option<&'static str>,
     /// The addresses of the nodes that the members are on, for the security group.
-    pub machines: BTreeSet<IpAddr>,
+    pub nodes: BTreeSet<IpAddr>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -59,7 +59,7 @@ impl Address {
 
 /// A listener to be.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Frontend {
+pub struct DesiredListener {
     pub settings: ListenerSettings,
     /// Distinct, and never empty on port 443. The first is served when no name matches.
     pub certificates: Vec<ListenerCertificate>,
@@ -97,7 +97,7 @@ pub struct Route {
 
 /// A pool to be. Without members it answers 503.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Backend {
+pub struct DesiredPool {
     /// For people, such as `Service shop/web:80`.
     pub label: String,
     /// The Ingress whose pool it is. `None` for a pool that all share.
@@ -105,7 +105,7 @@ pub struct Backend {
     pub protocol: PoolProtocol,
     pub settings: PoolSettings,
     pub members: BTreeSet<SocketAddr>,
-    pub check: Option<Check>,
+    pub check: Option<HealthCheck>,
 }
 
 /// Members that must leave an existing pool at once, whatever else is planned or fails.

@@ -1,17 +1,17 @@
 //! How to recognise what the Go controller left.
 
 use super::{
-    Address, FloatingIp, Head, Identity, LoadBalancer, Mark, Observed, Origin, Owner, Port,
-    SecurityGroup,
+    Address, FloatingIp, Identity, LoadBalancer, Mark, Observed, Origin, Owner, Port,
+    SecurityGroup, Summary,
 };
 
 /// Whether it built this load balancer for `owner`, and nobody has adopted it.
-pub fn built(identity: &Identity, owner: &Owner, head: &Head) -> bool {
-    let (description, _) = head
+pub fn built(identity: &Identity, owner: &Owner, summary: &Summary) -> bool {
+    let (description, _) = summary
         .description
         .split_once(", version: ")
-        .unwrap_or((&head.description, ""));
-    head.name == identity.load_balancer_name(owner)
+        .unwrap_or((&summary.description, ""));
+    summary.name == identity.load_balancer_name(owner)
         && subject(identity, owner)
             .is_some_and(|subject| description.eq_ignore_ascii_case(&subject))
 }
@@ -33,8 +33,8 @@ pub fn allocated(
     };
     observed.is_attached(ip)
         && observed
-            .head()
-            .is_some_and(|head| built(identity, owner, head))
+            .summary()
+            .is_some_and(|summary| built(identity, owner, summary))
         && subject(identity, owner).is_some_and(described)
         && asked != Address::Unchanged
         && !asked.names(ip.address)
@@ -82,7 +82,7 @@ pub fn is_security_group(identity: &Identity, owner: &Owner, group: &SecurityGro
 impl LoadBalancer {
     /// What its mark says, or will say once it is adopted.
     pub fn origin(&self) -> Origin {
-        match Mark::in_description(&self.head.description) {
+        match Mark::in_description(&self.summary.description) {
             Some(mark) => mark.origin(),
             None if self.listeners.iter().any(|l| l.port == Port::Http) => Origin::AdoptedWithHttp,
             None => Origin::AdoptedWithoutHttp,

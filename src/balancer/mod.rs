@@ -10,23 +10,27 @@
 mod apply;
 mod capabilities;
 mod desired;
-mod firewall;
 pub mod legacy;
 pub mod mark;
 mod observed;
 mod parts;
+mod security_group;
 mod step;
 
 pub use capabilities::{Capabilities, Feature, Version};
-pub use desired::{Address, Backend, Desired, Frontend, ListenerCertificate, Revocation, Route};
-pub use firewall::{FirewallStep, NetworkPort, Opening, SecurityGroup, Subnet};
+pub use desired::{
+    Address, Desired, DesiredListener, DesiredPool, ListenerCertificate, Revocation, Route,
+};
 pub use mark::{Identity, Key, Mark, Origin, Owner};
 pub use observed::{
-    FloatingIp, Head, Listener, ListenerConfig, LoadBalancer, Member, MemberHealth, Monitor,
-    Observed, Policy, PolicyConfig, Pool, PoolHealth, Status, StoredRule, StoredSecret,
+    FloatingIp, Listener, ListenerConfig, LoadBalancer, Member, MemberHealth, Monitor, Observed,
+    Policy, PolicyConfig, Pool, PoolHealth, Status, StoredRule, StoredSecret, Summary,
 };
 pub use parts::{
-    Action, Affinity, Algorithm, Check, Compare, Field, Id, ListenerSettings, PoolProtocol,
+    Action, Affinity, Algorithm, Compare, Field, HealthCheck, Id, ListenerSettings, PoolProtocol,
     PoolSettings, Port, Rule, Tuning, is_within,
 };
-pub use step::{Site, Step};
+pub use security_group::{
+    NetworkPort, SecurityGroup, SecurityGroupRule, SecurityGroupStep, Subnet,
+};
+pub use step::{CreateOptions, Step};

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
-    Action, Check, Id, ListenerSettings, Mark, Owner, PoolProtocol, PoolSettings, Port, Rule,
+    Action, HealthCheck, Id, ListenerSettings, Mark, Owner, PoolProtocol, PoolSettings, Port, Rule,
     legacy, mark,
 };
 use crate::certificate::Certificate;
@@ -21,7 +21,7 @@ use crate::model::Name;
 pub struct Observed {
     pub load_balancer: Option<LoadBalancer>,
     /// Further load balancers with the same mark, left by a create whose answer was lost.
-    pub twins: Vec<Head>,
+    pub duplicates: Vec<Summary>,
     /// At least those that carry its mark, are on its VIP port, or are asked for by name.
     pub floating_ips: Vec<FloatingIp>,
     /// Those that carry its mark or its Go name, and all that its listener uses and that exist.
@@ -48,8 +48,8 @@ impl Observed {
     /// Whether a listener takes connections.
     pub fn is_answering(&self) -> bool {
         let is_going = self
-            .head()
-            .is_some_and(|head| head.status == Status::Deleting);
+            .summary()
+            .is_some_and(|summary| summary.status == Status::Deleting);
         !is_going && self.listeners().iter().any(|it| it.config.enabled)
     }
 
@@ -65,8 +65,8 @@ impl Observed {
             name: it.name.clone(),
             ..Pool::default()
         };
-        let load_balancer = self.head().map(|head| LoadBalancer {
-            head: head.clone(),
+        let load_balancer = self.summary().map(|summary| LoadBalancer {
+            summary: summary.clone(),
             listeners: self.listeners().iter().map(listener).collect(),
             pools: self.pools().iter().map(pool).collect(),
             ..LoadBalancer::default()
@@ -94,20 +94,23 @@ impl Observed {
         self.floating_ips.iter().find(|ip| self.is_attached(ip))
     }
 
-    pub fn head(&self) -> Option<&Head> {
-        self.load_balancer.as_ref().map(|lb| &lb.head)
+    pub fn summary(&self) -> Option<&Summary> {
+        self.load_balancer.as_ref().map(|lb| &lb.summary)
     }
 
     /// Whether the port is that of the load balancer, or of a twin.
     pub fn has_vip_port(&self, port: &Id) -> bool {
-        self.twins
+        self.duplicates
             .iter()
-            .chain(self.head())
-            .any(|head| head.vip_port.as_ref() == Some(port))
+            .chain(self.summary())
+            .any(|summary| summary.vip_port.as_ref() == Some(port))
     }
 
     pub fn is_attached(&self, ip: &FloatingIp) -> bool {
-        ip.port.is_some() && self.head().is_some_and(|head| head.vip_port == ip.port)
+        ip.port.is_some()
+            && self
+                .summary()
+                .is_some_and(|summary| summary.vip_port == ip.port)
     }
 
     pub fn is_elsewhere(&self, ip: &FloatingIp) -> bool {
@@ -119,7 +122,7 @@ impl Observed {
 
 /// A load balancer's own fields, without its children.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Head {
+pub struct Summary {
     pub id: Id,
     pub name: String,
     pub description: String,
@@ -135,7 +138,7 @@ pub struct Head {
     pub updated_at: Option<Timestamp>,
 }
 
-impl Head {
+impl Summary {
     /// `None` until it is adopted.
     pub fn mark(&self) -> Option<Mark> {
         Mark::in_description(&self.description)
@@ -172,7 +175,7 @@ impl Status {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct LoadBalancer {
-    pub head: Head,
+    pub summary: Summary,
     /// Ours only: see [`Port`].
     pub listeners: Vec<Listener>,
     /// All of them, oldest first.
@@ -287,7 +290,7 @@ pub struct Member {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Monitor {
     pub id: Id,
-    pub check: Check,
+    pub check: HealthCheck,
     pub faulty: bool,
 }
 

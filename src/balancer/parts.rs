@@ -196,7 +196,7 @@ pub enum Affinity {
 
 /// A health monitor. Its kind is fixed when it is created.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Check {
+pub enum HealthCheck {
     Tcp,
     Http {
         path: String,
@@ -208,7 +208,7 @@ pub enum Check {
     Other,
 }
 
-impl Check {
+impl HealthCheck {
     pub fn path(&self) -> Option<&str> {
         match self {
             Self::Http { path } | Self::Https { path } => Some(path),

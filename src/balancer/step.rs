@@ -4,13 +4,14 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::{
-    Check, Id, ListenerConfig, LoadBalancer, PolicyConfig, PoolProtocol, PoolSettings, Port, Rule,
+    HealthCheck, Id, ListenerConfig, LoadBalancer, PolicyConfig, PoolProtocol, PoolSettings, Port,
+    Rule,
 };
 use crate::certificate::Certificate;
 
 /// Where and by what a load balancer is built.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Site {
+pub struct CreateOptions {
     pub subnet: Id,
     pub member_subnet: Option<Id>,
     pub floating_network: Option<Id>,
@@ -28,7 +29,7 @@ pub enum Step {
     /// With whatever children `tree` has.
     CreateLoadBalancer {
         tree: Box<LoadBalancer>,
-        site: Site,
+        site: CreateOptions,
     },
     MarkLoadBalancer {
         id: Id,
@@ -98,11 +99,11 @@ pub enum Step {
     CreateMonitor {
         id: Id,
         pool: Id,
-        check: Check,
+        check: HealthCheck,
     },
     UpdateMonitor {
         id: Id,
-        check: Check,
+        check: HealthCheck,
     },
     DeleteMonitor {
         id: Id,

@@ -8,7 +8,7 @@ use tracing::error;
 
 use super::output::say;
 use super::{Error, setup};
-use crate::assign::Record;
+use crate::assign::StateAnnotation;
 use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::model::{FINALIZER, Ingress};
@@ -48,7 +48,8 @@ async fn held(cluster: &Cluster, config: &Config) -> Result<Vec<Arc<Ingress>>, E
     // A record does not hold the cluster's id.
     let identity = config.identity("");
     let ours = |ingress: &Arc<Ingress>| {
-        ingress.is_held() && Record::of(ingress).is_none_or(|record| record.is_by(&identity))
+        ingress.has_finalizer()
+            && StateAnnotation::of(ingress).is_none_or(|record| record.is_by(&identity))
     };
     Ok(all.filter(ours).collect())
 }

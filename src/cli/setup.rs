@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use tracing::warn;
 
 use super::{Error, controller};
-use crate::assign::Record;
+use crate::assign::StateAnnotation;
 use crate::cluster::Cluster;
 use crate::config::{Config, Loaded};
 use crate::openstack::{self, Cloud, Service, SetupError};
@@ -65,7 +65,7 @@ pub async fn refuse_if_running(cluster: &Cluster, config: &Config) -> Result<(),
     let records = snapshot
         .ingresses
         .values()
-        .filter_map(|ingress| Record::of(ingress));
+        .filter_map(|ingress| StateAnnotation::of(ingress));
     let installation = config.identity("").installation();
     let namesakes = records.filter(|record| record.cluster == installation);
     let classes = namesakes

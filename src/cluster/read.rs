@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use super::error::Error;
 use super::source::{Entry, Objects, Source, endpoints_entry, node_list, secret_entry};
 use super::{Cluster, overlay};
-use crate::model::{Interest, Name, Resources, Snapshot};
+use crate::model::{Name, Resources, Snapshot, WatchedObjects};
 
 const CONCURRENT_LOOKUPS: usize = 8;
 
@@ -40,7 +40,7 @@ impl Cluster {
     /// Adds the Secrets and endpoints of `interest` that `resources` lacks.
     pub async fn look_up(
         &self,
-        interest: &Interest,
+        interest: &WatchedObjects,
         resources: &mut Resources,
     ) -> Result<(), Error> {
         let Resources {

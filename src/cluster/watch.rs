@@ -17,7 +17,7 @@ use super::Cluster;
 use super::error::Error;
 use super::follow::{Change, Role, follow};
 use super::source::{Entry, Key, Objects, Source, endpoints_entry, node_list, secret_entry};
-use crate::model::{Interest, Name, Node, Snapshot};
+use crate::model::{Name, Node, Snapshot, WatchedObjects};
 
 /// Nodes that join or fail together should cost one write for each pool.
 const NODES_QUIET: Duration = Duration::from_millis(200);
@@ -29,7 +29,7 @@ const LIST_PATIENCE: Duration = Duration::from_secs(3);
 #[derive(Clone)]
 pub struct Watch {
     snapshot: Sender<Snapshot>,
-    interest: Sender<Interest>,
+    interest: Sender<WatchedObjects>,
     /// The kinds that have yet to be listed.
     awaited: Sender<BTreeSet<Kind>>,
 }
@@ -56,7 +56,7 @@ impl Watch {
     }
 
     /// Starts and stops the watches on single objects. The entries of those stopped are dropped.
-    pub fn set_interest(&self, interest: Interest) {
+    pub fn set_watched(&self, interest: WatchedObjects) {
         self.interest.send_if_modified(|old| set(old, interest));
     }
 
@@ -93,7 +93,7 @@ type Entries<T> = BTreeMap<Name, Entry<T>>;
 
 /// A kind whose objects are watched one by one.
 struct OnDemand<T, U> {
-    wanted: fn(&Interest) -> &BTreeSet<Name>,
+    wanted: fn(&WatchedObjects) -> &BTreeSet<Name>,
     source: fn(&Cluster, &Name) -> Result<Source<T>, Error>,
     entry: fn(&Objects<String, T>) -> Entry<U>,
     field: fn(&mut Snapshot) -> &mut Entries<U>,

@@ -10,7 +10,9 @@ use super::error::{Error, found};
 use super::source::SERVICES;
 use super::wire::{self, Object, TWIN_LABEL};
 use super::{Cluster, NAME};
-use crate::model::{FINALIZER, Ingress, Name, PortRef, STATE, Service, ServicePort, Twin};
+use crate::model::{
+    FINALIZER, Ingress, ManagedService, Name, PortRef, STATE, Service, ServicePort,
+};
 
 impl Cluster {
     /// Sets the state annotation and adds the finalizer, or with `None` removes both. Like the
@@ -67,7 +69,7 @@ impl Cluster {
     }
 
     /// Creates or updates the twin. Fails if another Service has its name.
-    pub async fn apply_twin(&self, twin: &Twin) -> Result<(), Error> {
+    pub async fn apply_managed_service(&self, twin: &ManagedService) -> Result<(), Error> {
         let Name { namespace, name } = &twin.name;
         let versioned = |object: Object| {
             let version = object.metadata.resource_version.clone();
@@ -79,7 +81,7 @@ impl Cluster {
                 let body = twin_body(twin, "", &[]);
                 self.api.write(Method::POST, &source.path, &body).await
             }
-            Some((version, old)) if old.twin_for.as_ref() == Some(&twin.key) => {
+            Some((version, old)) if old.managed_for.as_ref() == Some(&twin.key) => {
                 let path = SERVICES.object(namespace, name)?;
                 let body = twin_body(twin, version, &old.selector);
                 self.api.write(Method::PATCH, &path, &body).await
@@ -89,8 +91,8 @@ impl Cluster {
     }
 
     /// Deletes exactly this twin. One that is gone already counts as deleted.
-    pub async fn delete_twin(&self, name: &Name, twin: &Service) -> Result<(), Error> {
-        if twin.twin_for.is_none() {
+    pub async fn delete_managed_service(&self, name: &Name, twin: &Service) -> Result<(), Error> {
+        if twin.managed_for.is_none() {
             return Err(Error::NotTwin(name.clone()));
         }
         let path = SERVICES.object(&name.namespace, &name.name)?;
@@ -111,7 +113,7 @@ fn finalizers(ingress: &Ingress, ours: bool) -> Vec<&str> {
 }
 
 /// Serves as a new object, and as a merge patch over one of `version` that has `old_selector`.
-fn twin_body(twin: &Twin, version: &str, old_selector: &[(String, String)]) -> Value {
+fn twin_body(twin: &ManagedService, version: &str, old_selector: &[(String, String)]) -> Value {
     let dropped = old_selector.iter().map(|(key, _)| (key, Value::Null));
     let wanted = twin.selector.iter().map(|(key, value)| (key, json!(value)));
     let selector: Map<_, _> = (dropped.chain(wanted))

@@ -54,7 +54,7 @@ pub struct Resources {
     pub services: BTreeMap<Name, Arc<Service>>,
     /// Sorted by name.
     pub nodes: Arc<Vec<Node>>,
-    /// Only those in the [`Interest`], each once it has been looked up. The error says why there
+    /// Only those in the [`WatchedObjects`], each once it has been looked up. The error says why there
     /// is no certificate: the Secret is missing, may not be read, or holds no usable pair.
     pub secrets: BTreeMap<Name, Result<Arc<Certificate>, String>>,
     /// By Service, likewise. The error says why they could not be read.
@@ -63,7 +63,7 @@ pub struct Resources {
 
 /// The objects that are watched one by one, because a cluster has too many to hold them all.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Interest {
+pub struct WatchedObjects {
     pub secrets: BTreeSet<Name>,
     /// The Services whose endpoints are needed.
     pub endpoints: BTreeSet<Name>,
@@ -103,7 +103,7 @@ impl Ingress {
     }
 
     /// Whether it has our finalizer.
-    pub fn is_held(&self) -> bool {
+    pub fn has_finalizer(&self) -> bool {
         self.finalizers
             .iter()
             .any(|finalizer| finalizer == FINALIZER)
@@ -216,8 +216,8 @@ pub struct Service {
     pub selector: Vec<(String, String)>,
     /// `externalTrafficPolicy: Local`.
     pub local_traffic: bool,
-    /// For a [`Twin`], the key of the load balancer that it was made for.
-    pub twin_for: Option<String>,
+    /// For a [`ManagedService`], the key of the load balancer that it was made for.
+    pub managed_for: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -240,11 +240,11 @@ pub struct ServicePort {
 
 /// A NodePort Service that we keep beside a ClusterIP one, for `target-type: managed-node-port`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Twin {
+pub struct ManagedService {
     pub name: Name,
     /// The name and uid of the original, which owns the twin and so takes it along when deleted.
     pub original: (String, String),
-    /// [`Service::twin_for`].
+    /// [`Service::managed_for`].
     pub key: String,
     /// `node_port` is set for the ports that already have one, and keep it.
     pub ports: Vec<ServicePort>,

@@ -47,7 +47,7 @@ pub use keystone::Identity;
 pub use refusal::Refusal;
 pub use resolver::{Resolution, ResolveError, Resolver, Source};
 
-use crate::balancer::{Head, Id, Subnet, Version};
+use crate::balancer::{Id, Subnet, Summary, Version};
 use crate::config::{self, Config};
 use gather::Gatherer;
 use keystone::{Keystone, Session};
@@ -82,7 +82,7 @@ struct Shared {
     /// With the time it was last asked for.
     version: Mutex<Option<(Version, Instant)>>,
     subnets: Mutex<BTreeMap<Id, Subnet>>,
-    heads: Gatherer<Vec<Head>>,
+    summaries: Gatherer<Vec<Summary>>,
     trees: Gatherer<Project>,
 }
 
@@ -97,7 +97,7 @@ impl Cloud {
             resolver,
             version: Mutex::default(),
             subnets: Mutex::default(),
-            heads: Gatherer::new(HEADS_FOR_A_LIST),
+            summaries: Gatherer::new(HEADS_FOR_A_LIST),
             trees: Gatherer::new(TREES_FOR_A_LIST),
         };
         Ok(Self {

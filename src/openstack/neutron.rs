@@ -13,7 +13,9 @@ use super::Service::Network;
 use super::paging::Listing;
 use super::request::Request;
 use super::{Cloud, Error, unless_gone};
-use crate::balancer::{FirewallStep, FloatingIp, Id, NetworkPort, Opening, SecurityGroup, Subnet};
+use crate::balancer::{
+    FloatingIp, Id, NetworkPort, SecurityGroup, SecurityGroupRule, SecurityGroupStep, Subnet,
+};
 
 /// Keeps a URL under the 8 kB that web servers accept, even with IPv6.
 const ADDRESSES_PER_QUERY: usize = 80;
@@ -88,13 +90,13 @@ impl Cloud {
     }
 
     /// Makes one write.
-    pub async fn execute_firewall(&self, step: &FirewallStep) -> Result<(), Error> {
+    pub async fn execute_security_group(&self, step: &SecurityGroupStep) -> Result<(), Error> {
         let request = match step {
-            FirewallStep::CreateGroup { name, description } => {
+            SecurityGroupStep::CreateGroup { name, description } => {
                 let body = json!({"security_group": {"name": name, "description": description}});
                 Request::post(Network, &["security-groups"], body)
             }
-            FirewallStep::MarkGroup {
+            SecurityGroupStep::MarkGroup {
                 id,
                 name,
                 description,
@@ -102,12 +104,12 @@ impl Cloud {
                 let body = json!({"security_group": {"name": name, "description": description}});
                 Request::put(Network, &["security-groups", id.as_str()], body)
             }
-            FirewallStep::DeleteGroup { id } => {
+            SecurityGroupStep::DeleteGroup { id } => {
                 return self
                     .delete(&Request::delete(Network, &["security-groups", id.as_str()]))
                     .await;
             }
-            FirewallStep::Open { group, openings } => {
+            SecurityGroupStep::Open { group, openings } => {
                 let rules = openings
                     .iter()
                     .map(|opening| rule_body(group, opening))
@@ -118,7 +120,7 @@ impl Cloud {
                     json!({"security_group_rules": rules}),
                 )
             }
-            FirewallStep::DeleteRule { id } => {
+            SecurityGroupStep::DeleteRule { id } => {
                 return self
                     .delete(&Request::delete(
                         Network,
@@ -126,7 +128,7 @@ impl Cloud {
                     ))
                     .await;
             }
-            FirewallStep::SetGroups {
+            SecurityGroupStep::SetGroups {
                 port,
                 groups,
                 revision,
@@ -203,7 +205,7 @@ impl Cloud {
     }
 }
 
-fn rule_body(group: &Id, Opening { port, from }: &Opening) -> Value {
+fn rule_body(group: &Id, SecurityGroupRule { port, from }: &SecurityGroupRule) -> Value {
     json!({
         "security_group_id": group,
         "direction": "ingress",
@@ -273,7 +275,7 @@ struct WireRule {
 }
 
 impl WireRule {
-    fn opening(&self) -> Option<Opening> {
+    fn opening(&self) -> Option<SecurityGroupRule> {
         let port = self.port_range_min?;
         let from = self
             .remote_ip_prefix
@@ -283,7 +285,7 @@ impl WireRule {
             .trunc();
         let is_tcp = matches!(self.protocol.as_deref(), Some("tcp" | "6"));
         (self.direction == "ingress" && is_tcp && self.port_range_max == Some(port))
-            .then_some(Opening { port, from })
+            .then_some(SecurityGroupRule { port, from })
     }
 }
 

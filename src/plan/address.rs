@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use super::script::{Script, Terms};
 use super::{Context, Readiness, Stage, Urgency};
 use crate::balancer::{
-    Address, Desired, FloatingIp, Head, Id, Mark, Observed, Origin, Step, legacy, mark,
+    Address, Desired, FloatingIp, Id, Mark, Observed, Origin, Step, Summary, legacy, mark,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -181,8 +181,8 @@ impl<'a> AddressPlan<'a> {
                 .is_some_and(|mark| self.context.identity.owns(&mark) && !mark.is_kept())
     }
 
-    pub fn expose(&self, head: &Head, script: &mut Script) {
-        let port = head.vip_port.clone().unwrap_or_default();
+    pub fn expose(&self, summary: &Summary, script: &mut Script) {
+        let port = summary.vip_port.clone().unwrap_or_default();
         let (says, step) = match self.wanted {
             Wanted::Nothing | Wanted::AsItIs => return,
             Wanted::Existing(ip) if self.is_attached(ip) => return,
@@ -194,7 +194,7 @@ impl<'a> AddressPlan<'a> {
                 },
             ),
             Wanted::New(network) => {
-                let (id, network) = (script.stand_in(), network.clone());
+                let (id, network) = (script.placeholder_id(), network.clone());
                 let description = self.description(self.desired.keep_address);
                 (
                     "allocate a floating IP".to_owned(),
@@ -302,7 +302,7 @@ impl<'a> AddressPlan<'a> {
     }
 
     fn vip(&self) -> Option<IpAddr> {
-        self.observed.load_balancer.as_ref()?.head.vip
+        self.observed.load_balancer.as_ref()?.summary.vip
     }
 
     fn description(&self, kept: bool) -> String {

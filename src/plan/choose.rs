@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use crate::balancer::{Head, Id, Identity, Key, Mark, Owner, Status, legacy};
+use crate::balancer::{Id, Identity, Key, Mark, Owner, Status, Summary, legacy};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Choice {
     Absent,
     Ours {
-        head: Box<Head>,
-        twins: Vec<Head>,
+        summary: Box<Summary>,
+        duplicates: Vec<Summary>,
     },
     /// The name belongs to something that we may not touch, as this text explains.
     Taken(String),
@@ -24,24 +24,24 @@ pub fn choose(
     key: &Key,
     owner: Option<&Owner>,
     in_use: (&BTreeSet<Id>, &BTreeSet<IpAddr>),
-    heads: Vec<Head>,
+    summaries: Vec<Summary>,
 ) -> Choice {
     let (served_by, published) = in_use;
-    let (mut marked, others): (Vec<_>, Vec<_>) = heads
+    let (mut marked, others): (Vec<_>, Vec<_>) = summaries
         .into_iter()
-        .partition(|head| identity.owns_for(key, head.mark()));
-    let rank = |head: &Head| {
-        let used =
-            served_by.contains(&head.id) || head.vip.is_some_and(|vip| published.contains(&vip));
-        let unsound = matches!(head.status, Status::Error | Status::Deleting);
-        (!used, unsound, head.created_at, head.id.clone())
+        .partition(|summary| identity.owns_for(key, summary.mark()));
+    let rank = |summary: &Summary| {
+        let used = served_by.contains(&summary.id)
+            || summary.vip.is_some_and(|vip| published.contains(&vip));
+        let unsound = matches!(summary.status, Status::Error | Status::Deleting);
+        (!used, unsound, summary.created_at, summary.id.clone())
     };
     marked.sort_by_key(rank);
     let mut marked = marked.into_iter();
-    if let Some(head) = marked.next() {
+    if let Some(summary) = marked.next() {
         return Choice::Ours {
-            head: Box::new(head),
-            twins: marked.collect(),
+            summary: Box::new(summary),
+            duplicates: marked.collect(),
         };
     }
 
@@ -49,27 +49,27 @@ pub fn choose(
         return Choice::Absent;
     };
     let name = identity.load_balancer_name(owner);
-    let namesakes = others.into_iter().filter(|head| head.name == name);
+    let namesakes = others.into_iter().filter(|summary| summary.name == name);
     let (adoptable, foreign): (Vec<_>, Vec<_>) =
-        namesakes.partition(|head| legacy::built(identity, owner, head));
+        namesakes.partition(|summary| legacy::built(identity, owner, summary));
     match (foreign.first(), adoptable.into_iter().min_by_key(rank)) {
-        (Some(head), _) => Choice::Taken(taken(head)),
+        (Some(summary), _) => Choice::Taken(taken(summary)),
         // Its doubles carry no mark, so they are not ours to delete.
-        (None, Some(head)) => Choice::Ours {
-            head: Box::new(head),
-            twins: Vec::new(),
+        (None, Some(summary)) => Choice::Ours {
+            summary: Box::new(summary),
+            duplicates: Vec::new(),
         },
         (None, None) => Choice::Absent,
     }
 }
 
 fn taken(
-    Head {
+    Summary {
         id,
         name,
         description,
         ..
-    }: &Head,
+    }: &Summary,
 ) -> String {
     match Mark::in_description(description) {
         Some(Mark { cluster_id, .. }) => format!(

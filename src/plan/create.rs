@@ -7,8 +7,9 @@ use super::script::{Script, Terms};
 use super::secrets::Certificates;
 use super::{Context, words};
 use crate::balancer::{
-    Action, Desired, Feature, Frontend, Head, Id, Listener, ListenerConfig, LoadBalancer, Member,
-    Monitor, Origin, Policy, PolicyConfig, Pool, Port, Route, Site, Step, StoredRule,
+    Action, CreateOptions, Desired, DesiredListener, Feature, Id, Listener, ListenerConfig,
+    LoadBalancer, Member, Monitor, Origin, Policy, PolicyConfig, Pool, Port, Route, Step,
+    StoredRule, Summary,
 };
 
 // Upper bounds on the JSON that each part takes, apart from its own texts.
@@ -31,20 +32,20 @@ pub(super) fn create(
     let Context {
         identity, owner, ..
     } = context;
-    let head = Head {
-        id: script.stand_in(),
+    let summary = Summary {
+        id: script.placeholder_id(),
         name: identity.load_balancer_name(owner),
         description: identity.load_balancer_description(owner, Origin::Created),
-        vip_port: Some(script.stand_in()),
-        ..Head::default()
+        vip_port: Some(script.placeholder_id()),
+        ..Summary::default()
     };
     let mut tree = LoadBalancer {
-        head,
+        summary,
         ..LoadBalancer::default()
     };
     if context.capabilities.populated_create {
         let cidrs: usize = desired
-            .frontends
+            .listeners
             .values()
             .map(|f| f.settings.allowed.len())
             .sum();
@@ -66,7 +67,7 @@ pub(super) fn create(
         .flavor_id
         .clone()
         .or_else(|| context.site.flavor_id.clone());
-    let site = Site {
+    let site = CreateOptions {
         flavor_id,
         ..context.site.clone()
     };
@@ -85,7 +86,7 @@ pub(super) fn create(
 /// What these members take in a request's body.
 pub(super) fn members_bytes<'a>(
     members: impl IntoIterator<Item = &'a SocketAddr>,
-    site: &Site,
+    site: &CreateOptions,
 ) -> usize {
     let each = MEMBER_BYTES + site.member_subnet.as_ref().map_or(0, |_| SUBNET_BYTES);
     members
@@ -108,8 +109,8 @@ struct Builder<'a, 's> {
 impl<'a> Builder<'a, '_> {
     /// Routes go in before members: a route that is left out costs several writes, a pool's members one.
     fn populate(mut self, certificates: &[Id]) -> (Vec<Listener>, Vec<Pool>) {
-        let frontends = self.desired.frontends.iter();
-        let mut listeners: Vec<_> = frontends
+        let listeners = self.desired.listeners.iter();
+        let mut listeners: Vec<_> = listeners
             .map(|(port, frontend)| self.listener(*port, frontend, certificates))
             .collect();
         for listener in &mut listeners {
@@ -121,7 +122,12 @@ impl<'a> Builder<'a, '_> {
         (listeners, pools)
     }
 
-    fn listener(&mut self, port: Port, frontend: &'a Frontend, certificates: &[Id]) -> Listener {
+    fn listener(
+        &mut self,
+        port: Port,
+        frontend: &'a DesiredListener,
+        certificates: &[Id],
+    ) -> Listener {
         let mut settings = frontend.settings.clone();
         let enabled = settings.allowed.is_empty()
             || self.context.capabilities.has(Feature::AllowListInCreate);
@@ -147,7 +153,7 @@ impl<'a> Builder<'a, '_> {
             .map_while(|route| self.policy(route))
             .collect();
         Listener {
-            id: self.script.stand_in(),
+            id: self.script.placeholder_id(),
             port,
             config,
             policies,
@@ -171,7 +177,7 @@ impl<'a> Builder<'a, '_> {
         let rules = route.rules.iter().cloned();
         let rules = rules
             .map(|rule| StoredRule {
-                id: self.script.stand_in(),
+                id: self.script.placeholder_id(),
                 rule,
                 faulty: false,
             })
@@ -182,7 +188,7 @@ impl<'a> Builder<'a, '_> {
             namespace: route.namespace.clone(),
         };
         Some(Policy {
-            id: self.script.stand_in(),
+            id: self.script.placeholder_id(),
             config,
             rules,
             faulty: false,
@@ -193,7 +199,7 @@ impl<'a> Builder<'a, '_> {
         if let Some(pool) = self.pools.get(name) {
             return Some(pool.id.clone());
         }
-        let backend = self.desired.backends.get(name)?;
+        let backend = self.desired.pools.get(name)?;
         self.spend(
             POOL_BYTES
                 + name.len()
@@ -203,7 +209,7 @@ impl<'a> Builder<'a, '_> {
                     .and_then(|c| c.path())
                     .map_or(0, str::len),
         )?;
-        let id = self.script.stand_in();
+        let id = self.script.placeholder_id();
         let check = backend.check.clone();
         let pool = Pool {
             id: id.clone(),
@@ -211,7 +217,7 @@ impl<'a> Builder<'a, '_> {
             protocol: backend.protocol,
             settings: backend.settings.clone(),
             monitor: check.map(|check| Monitor {
-                id: self.script.stand_in(),
+                id: self.script.placeholder_id(),
                 check,
                 faulty: false,
             }),
@@ -223,12 +229,12 @@ impl<'a> Builder<'a, '_> {
 
     fn fill(&mut self, pool: &mut Pool) {
         let site = self.context.site;
-        if let Some(backend) = self.desired.backends.get(&pool.name)
+        if let Some(backend) = self.desired.pools.get(&pool.name)
             && let Some(room) = self.room.checked_sub(members_bytes(&backend.members, site))
         {
             self.room = room;
             let member = |&address| Member {
-                id: Some(self.script.stand_in()),
+                id: Some(self.script.placeholder_id()),
                 address,
                 subnet: site.member_subnet.clone(),
                 faulty: false,

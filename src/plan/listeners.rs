@@ -10,15 +10,16 @@ use super::script::{Script, Terms};
 use super::secrets::{self, Certificates};
 use super::{Context, Readiness, Urgency, words};
 use crate::balancer::{
-    Desired, Frontend, Head, Id, ListenerConfig, LoadBalancer, Policy, Port, Route, Step, is_within,
+    Desired, DesiredListener, Id, ListenerConfig, LoadBalancer, Policy, Port, Route, Step, Summary,
+    is_within,
 };
 use crate::model::Name;
 
 pub(super) struct ListenerPlan<'a> {
     context: &'a Context<'a>,
     port: Port,
-    head: &'a Head,
-    frontend: Option<&'a Frontend>,
+    summary: &'a Summary,
+    frontend: Option<&'a DesiredListener>,
     certificates: &'a Certificates<'a>,
     /// Certificates that have to stay until the routes are done.
     departing: Vec<Id>,
@@ -52,7 +53,7 @@ impl<'a> ListenerPlan<'a> {
         load_balancer: &'a LoadBalancer,
         certificates: &'a Certificates<'a>,
     ) -> Self {
-        let frontend = desired.frontends.get(&port);
+        let frontend = desired.listeners.get(&port);
         let at = |port| load_balancer.listeners.iter().find(|it| it.port == port);
         let answers = |port| at(port).is_some_and(|listener| listener.config.enabled);
         let routes = frontend.map_or(&[][..], |frontend| &frontend.routes);
@@ -60,7 +61,7 @@ impl<'a> ListenerPlan<'a> {
         Self {
             context,
             port,
-            head: &load_balancer.head,
+            summary: &load_balancer.summary,
             frontend,
             certificates,
             departing: Vec::new(),
@@ -143,7 +144,7 @@ impl<'a> ListenerPlan<'a> {
         let mut settings = frontend.settings.clone();
         let (certificates, stored) = self.wanted_certificates();
         let Some(State { config, .. }) = &self.state else {
-            let (id, faulty) = (script.stand_in(), false);
+            let (id, faulty) = (script.placeholder_id(), false);
             let config = ListenerConfig {
                 enabled: false,
                 settings,
@@ -152,8 +153,8 @@ impl<'a> ListenerPlan<'a> {
             };
             let step = Step::CreateListener {
                 id: id.clone(),
-                load_balancer: self.head.id.clone(),
-                name: self.head.name.clone(),
+                load_balancer: self.summary.id.clone(),
+                name: self.summary.name.clone(),
                 port: self.port,
                 config: Box::new(config.clone()),
             };

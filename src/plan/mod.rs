@@ -20,7 +20,6 @@ mod address;
 mod align;
 mod choose;
 mod create;
-pub mod firewall;
 mod listeners;
 mod pairing;
 mod policies;
@@ -30,6 +29,7 @@ mod revoke;
 mod scope;
 mod script;
 mod secrets;
+pub mod security_group;
 mod words;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -37,12 +37,12 @@ use std::net::IpAddr;
 
 pub use address::Refusal;
 pub use choose::{Choice, choose};
-pub use removal::{Farewell, removal};
+pub use removal::{ReclaimPolicy, removal};
 pub use script::{Obstacles, Planned, Readiness, RefusedStep, Stage, StepKey, Urgency};
 
 use crate::balancer::{
-    Capabilities, Desired, Head, Id, Identity, LoadBalancer, Observed, Owner, Pool, Port,
-    Revocation, Site, Status, Step,
+    Capabilities, CreateOptions, Desired, Id, Identity, LoadBalancer, Observed, Owner, Pool, Port,
+    Revocation, Status, Step, Summary,
 };
 use crate::model::Name;
 use address::AddressPlan;
@@ -55,7 +55,7 @@ use script::{Script, Terms};
 pub struct Context<'a> {
     pub identity: &'a Identity,
     pub owner: &'a Owner,
-    pub site: &'a Site,
+    pub site: &'a CreateOptions,
     pub capabilities: &'a Capabilities,
     /// The addresses in the statuses of its Ingresses.
     pub published: &'a BTreeSet<IpAddr>,
@@ -186,13 +186,13 @@ pub fn plan(context: &Context<'_>, desired: &Desired, observed: &Observed) -> Pl
         }
         return plan;
     }
-    if let Some(head) = existing.map(|lb| &lb.head)
-        && let Some(verdict) = unusable(context, desired, head)
+    if let Some(summary) = existing.map(|lb| &lb.summary)
+        && let Some(verdict) = unusable(context, desired, summary)
     {
         return match verdict {
             Unusable::Hold(hold) => script.held(hold),
             Unusable::Replace(why) => {
-                let id = head.id.clone();
+                let id = summary.id.clone();
                 let says = format!("delete load balancer {id} to build it anew: {why}");
                 let terms = Terms::serve(None).after(script.after_all(|_| true));
                 script.push(terms, says, Step::DeleteLoadBalancer { id: id.clone() });
@@ -201,7 +201,7 @@ pub fn plan(context: &Context<'_>, desired: &Desired, observed: &Observed) -> Pl
         };
     }
     if let Some(lb) = existing.filter(|_| lost_certificate && desired.awaits_certificate) {
-        return script.held(Hold::LostCertificate(lb.head.id.clone()));
+        return script.held(Hold::LostCertificate(lb.summary.id.clone()));
     }
 
     let certificates = secrets::store(context, desired, observed, &mut script);
@@ -231,11 +231,15 @@ pub fn plan(context: &Context<'_>, desired: &Desired, observed: &Observed) -> Pl
         listeners,
         &mut script,
     );
-    address.expose(&load_balancer.head, &mut script);
+    address.expose(&load_balancer.summary, &mut script);
 
     pools.tidy(&mut script);
     let serving = script.after_all(|planned| planned.urgency == Urgency::Serve);
-    for twin in observed.twins.iter().filter(|it| !it.status.is_pending()) {
+    for twin in observed
+        .duplicates
+        .iter()
+        .filter(|it| !it.status.is_pending())
+    {
         let id = twin.id.clone();
         let says = format!("delete load balancer {id}, a duplicate");
         let terms = Terms::tidy(None).after(serving);
@@ -274,8 +278,8 @@ pub fn revocations(context: &Context<'_>, observed: &Observed) -> Plan {
 
 /// Whether the load balancer is ours, and can be written to without a repair first.
 fn takes_writes(observed: &Observed) -> bool {
-    let is_sound = |head: &Head| !matches!(head.status, Status::Error | Status::Deleting);
-    (observed.head()).is_some_and(|head| head.mark().is_some() && is_sound(head))
+    let is_sound = |summary: &Summary| !matches!(summary.status, Status::Error | Status::Deleting);
+    (observed.summary()).is_some_and(|summary| summary.mark().is_some() && is_sound(summary))
         && !secrets::is_one_lost(observed)
 }
 
@@ -417,9 +421,8 @@ fn abandoned_pools(
         used.extend(&listener.config.default_pool);
     }
     let is_abandoned = |pool: &&Pool| {
-        let is_unused = !used.contains(&pool.id)
-            && !pool.borrowed
-            && !desired.backends.contains_key(&pool.name);
+        let is_unused =
+            !used.contains(&pool.id) && !pool.borrowed && !desired.pools.contains_key(&pool.name);
         (pool.ingress()).is_some_and(|it| is_unused || !desired.ingresses.contains(&it))
     };
     let abandoned = observed.routed_pools().filter(is_abandoned);
@@ -431,20 +434,20 @@ fn mark(context: &Context<'_>, load_balancer: &LoadBalancer, script: &mut Script
     let Context {
         identity, owner, ..
     } = context;
-    let head = &load_balancer.head;
-    let verb = match head.mark() {
+    let summary = &load_balancer.summary;
+    let verb = match summary.mark() {
         Some(mark) if identity.wrote(&mark) => return,
         Some(_) => "update the mark on",
         None => "adopt",
     };
     let step = Step::MarkLoadBalancer {
-        id: head.id.clone(),
+        id: summary.id.clone(),
         name: identity.load_balancer_name(owner),
         description: identity.load_balancer_description(owner, load_balancer.origin()),
     };
     // Only its place on the VIP port shows that an unmarked floating IP is the Go controller's.
     let addresses = script.after_all(|planned| planned.step.is_for_neutron());
-    let says = format!("{verb} load balancer {}", head.id);
+    let says = format!("{verb} load balancer {}", summary.id);
     script.require(Terms::serve(None).after(addresses), says, step);
 }
 
@@ -453,20 +456,20 @@ enum Unusable {
     Replace(&'static str),
 }
 
-fn unusable(context: &Context<'_>, desired: &Desired, head: &Head) -> Option<Unusable> {
-    let id = head.id.clone();
+fn unusable(context: &Context<'_>, desired: &Desired, summary: &Summary) -> Option<Unusable> {
+    let id = summary.id.clone();
     let other_provider = context
         .site
         .provider
         .as_ref()
-        .is_some_and(|name| *name != head.provider);
-    Some(match head.status {
+        .is_some_and(|name| *name != summary.provider);
+    Some(match summary.status {
         Status::Deleting => Unusable::Hold(Hold::Busy(id)),
         Status::Error if context.has_served && !desired.replace_on_error => {
             Unusable::Hold(Hold::Failed(id))
         }
         Status::Error => Unusable::Replace("it is in ERROR"),
-        _ if head.provider != "ovn" => return None,
+        _ if summary.provider != "ovn" => return None,
         _ if other_provider => Unusable::Replace("its provider cannot serve HTTP"),
         _ => Unusable::Hold(Hold::Provider(id)),
     })

@@ -9,7 +9,7 @@ use std::net::SocketAddr;
 use super::align::Alignment;
 use super::scope::{Scope, Unfinished};
 use super::{Context, Readiness};
-use crate::balancer::{Backend, Desired, Id, LoadBalancer, Pool, Port, Revocation, mark};
+use crate::balancer::{Desired, DesiredPool, Id, LoadBalancer, Pool, Port, Revocation, mark};
 
 /// The pool of one backend.
 #[derive(Clone, Copy)]
@@ -65,7 +65,7 @@ pub(super) fn pair<'a>(
     pairing.paired.into_iter().map(pair).collect()
 }
 
-fn same_servers(pool: &Pool, backend: &Backend) -> bool {
+fn same_servers(pool: &Pool, backend: &DesiredPool) -> bool {
     (pool.members.is_empty() && backend.members.is_empty())
         || pool
             .members
@@ -75,7 +75,7 @@ fn same_servers(pool: &Pool, backend: &Backend) -> bool {
 
 /// Octavia lets `tls_enabled` change, but on a reload HAProxy (2.6 at least) restores each member's
 /// saved state, and goes on speaking plain text to it.
-fn same_protocol(pool: &Pool, backend: &Backend) -> bool {
+fn same_protocol(pool: &Pool, backend: &DesiredPool) -> bool {
     pool.protocol == backend.protocol && pool.settings.tls == backend.settings.tls
 }
 
@@ -93,7 +93,7 @@ impl<'a> Pairing<'a> {
     fn pass<C: IntoIterator<Item = &'a str>>(
         &mut self,
         candidates: impl Fn(&'a Pool) -> C,
-        suits: impl Fn(&Pool, &Backend) -> bool,
+        suits: impl Fn(&Pool, &DesiredPool) -> bool,
     ) {
         for pool in self.pools {
             if self.taken.contains(&pool.id) {
@@ -103,7 +103,7 @@ impl<'a> Pairing<'a> {
             let is_closed = pool.name == mark::closed_pool();
             let backends = candidates(pool)
                 .into_iter()
-                .filter_map(|name| self.desired.backends.get_key_value(name));
+                .filter_map(|name| self.desired.pools.get_key_value(name));
             let mut free = backends.filter(|(name, backend)| {
                 !self.paired.contains_key(name.as_str())
                     && (pool.name == **name
@@ -121,7 +121,7 @@ impl<'a> Pairing<'a> {
 
     fn pass_by_members(&mut self) {
         let mut by_members: HashMap<&BTreeSet<SocketAddr>, Vec<&'a str>> = HashMap::new();
-        for (name, backend) in &self.desired.backends {
+        for (name, backend) in &self.desired.pools {
             if !backend.members.is_empty() && !self.paired.contains_key(name.as_str()) {
                 by_members.entry(&backend.members).or_default().push(name);
             }
@@ -160,7 +160,7 @@ impl<'a> Traffic<'a> {
             .iter()
             .filter(|listener| listener.config.enabled)
         {
-            let frontend = desired.frontends.get(&listener.port);
+            let frontend = desired.listeners.get(&listener.port);
             let default = frontend.and_then(|frontend| frontend.default_backend.as_deref());
             traffic.add(listener.config.default_pool.as_ref(), default);
 

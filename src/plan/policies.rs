@@ -212,7 +212,7 @@ impl<'a> Policies<'_, 'a> {
             ..config.clone()
         };
 
-        let id = existing.map_or_else(|| script.stand_in(), |policy| policy.id.clone());
+        let id = existing.map_or_else(|| script.placeholder_id(), |policy| policy.id.clone());
         let index = position.map(|position| position.planned);
         let first = match existing {
             None => {
@@ -255,7 +255,7 @@ impl<'a> Policies<'_, 'a> {
         }
         for rule in missing {
             let step = Step::CreateRule {
-                id: script.stand_in(),
+                id: script.placeholder_id(),
                 policy: id.clone(),
                 rule: rule.clone(),
             };

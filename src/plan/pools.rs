@@ -7,7 +7,8 @@ use super::pairing::Pair;
 use super::script::{Script, Terms};
 use super::{Context, Readiness, Urgency, create, words};
 use crate::balancer::{
-    Backend, Desired, Feature, Id, LoadBalancer, Member, Monitor, Policy, Pool, Revocation, Step,
+    Desired, DesiredPool, Feature, Id, LoadBalancer, Member, Monitor, Policy, Pool, Revocation,
+    Step,
 };
 use crate::model::Name;
 
@@ -37,7 +38,7 @@ impl<'a> Pools<'a> {
         script: &mut Script,
     ) -> Self {
         let mut filled = HashMap::new();
-        for (name, backend) in &desired.backends {
+        for (name, backend) in &desired.pools {
             let Some(&Pair { pool, in_use }) = paired.get(name.as_str()) else {
                 continue;
             };
@@ -98,11 +99,11 @@ impl<'a> Pools<'a> {
         {
             return Some(id);
         }
-        let (name, backend) = self.desired.backends.get_key_value(name)?;
-        let id = script.stand_in();
+        let (name, backend) = self.desired.pools.get_key_value(name)?;
+        let id = script.placeholder_id();
         let step = Step::CreatePool {
             id: id.clone(),
-            load_balancer: self.load_balancer.head.id.clone(),
+            load_balancer: self.load_balancer.summary.id.clone(),
             name: name.clone(),
             protocol: backend.protocol,
             settings: backend.settings.clone(),
@@ -133,14 +134,14 @@ impl<'a> Pools<'a> {
 
     pub fn label(&self, name: &'a str) -> &'a str {
         self.desired
-            .backends
+            .pools
             .get(name)
             .map_or(name, |backend| &backend.label)
     }
 
     /// The Ingress of this backend.
     pub fn source(&self, name: &str) -> Option<&'a Name> {
-        self.desired.backends.get(name)?.source.as_ref()
+        self.desired.pools.get(name)?.source.as_ref()
     }
 
     /// The existing pool that a policy forwards to.
@@ -174,7 +175,7 @@ impl<'a> Pools<'a> {
                 script.push(terms, says, Step::DeletePool { id });
             }
         }
-        for (name, backend) in &self.desired.backends {
+        for (name, backend) in &self.desired.pools {
             let terms = Terms::tidy(backend.source.as_ref()).after(self.filled(Some(name)));
             if let Some(id) = self.created.get(name.as_str()) {
                 monitor(id, None, backend, terms, script);
@@ -189,7 +190,7 @@ impl<'a> Pools<'a> {
 }
 
 /// No address waits for a shared pool, unless its own routes lead there.
-fn terms(backend: &Backend) -> Terms<'_> {
+fn terms(backend: &DesiredPool) -> Terms<'_> {
     match &backend.source {
         Some(source) => Terms::serve(Some(source)),
         None => Terms::serve(None).with(Urgency::Refresh),
@@ -198,14 +199,14 @@ fn terms(backend: &Backend) -> Terms<'_> {
 
 /// Whether the pool serves the backend's Service already, and only its nodes or pods change.
 fn has_same_service(context: &Context<'_>, desired: &Desired, pool: &Pool, name: &str) -> bool {
-    let wanted = desired.backends.get(name).map(|it| &it.members);
+    let wanted = desired.pools.get(name).map(|it| &it.members);
     let Some((wanted, first)) = wanted.and_then(|it| Some((it, it.first()?))) else {
         return false;
     };
     let is_wanted = |member: &Member| wanted.contains(&member.address);
     let is_stale = |member: &Member| matches!(context.revocations.get(&pool.id), Some(Revocation::Stale(it)) if it.contains(&member.address));
     let has_node_port = |member: &Member| {
-        member.address.port() == first.port() && desired.machines.contains(&first.ip())
+        member.address.port() == first.port() && desired.nodes.contains(&first.ip())
     };
     let mut members = pool.members.iter();
     (members.clone().any(is_wanted) || (pool.name == name && !pool.members.is_empty()))
@@ -217,7 +218,7 @@ pub(super) fn members(
     context: &Context<'_>,
     pool: &Id,
     members: &[Member],
-    backend: &Backend,
+    backend: &DesiredPool,
     terms: Terms,
     script: &mut Script,
 ) -> Readiness {
@@ -245,7 +246,7 @@ pub(super) fn members(
     let mut steps = Readiness::Ready;
     for &address in backend.members.iter().filter(|it| !present.contains(it)) {
         let step = Step::CreateMember {
-            id: script.stand_in(),
+            id: script.placeholder_id(),
             pool: pool.clone(),
             address,
             subnet: subnet.clone(),
@@ -278,7 +279,7 @@ pub(super) fn members(
 fn update(
     pool: &Pool,
     name: &str,
-    backend: &Backend,
+    backend: &DesiredPool,
     terms: Terms,
     script: &mut Script,
 ) -> Readiness {
@@ -298,7 +299,7 @@ fn update(
 fn monitor(
     pool: &Id,
     current: Option<&Monitor>,
-    backend: &Backend,
+    backend: &DesiredPool,
     mut terms: Terms,
     script: &mut Script,
 ) {
@@ -316,7 +317,7 @@ fn monitor(
                 terms = terms.after(script.push(terms, says("remove"), Step::DeleteMonitor { id }));
             }
             if let Some(check) = check {
-                let (id, pool) = (script.stand_in(), pool.clone());
+                let (id, pool) = (script.placeholder_id(), pool.clone());
                 script.push(terms, says("add"), Step::CreateMonitor { id, pool, check });
             }
         }

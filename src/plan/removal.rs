@@ -6,7 +6,7 @@ use crate::balancer::{Address, Identity, Key, Mark, Observed, Owner, Step, legac
 
 /// The last wishes of the Ingresses that leave. Garbage has none.
 #[derive(Clone, Copy, Debug)]
-pub struct Farewell<'a> {
+pub struct ReclaimPolicy<'a> {
     pub owner: &'a Owner,
     pub address: Address,
     pub keep_address: bool,
@@ -15,7 +15,7 @@ pub struct Farewell<'a> {
 pub fn removal(
     identity: &Identity,
     key: &Key,
-    farewell: Option<Farewell<'_>>,
+    reclaim: Option<ReclaimPolicy<'_>>,
     observed: &Observed,
 ) -> Plan {
     let obstacles = Obstacles::default();
@@ -29,14 +29,14 @@ pub fn removal(
         .filter(|ip| !observed.is_elsewhere(ip))
     {
         let inherited =
-            |f: Farewell<'_>| legacy::allocated(identity, f.owner, f.address, observed, ip);
+            |f: ReclaimPolicy<'_>| legacy::allocated(identity, f.owner, f.address, observed, ip);
         if !identity.owns_for(key, Mark::in_description(&ip.description))
-            && !farewell.is_some_and(inherited)
+            && !reclaim.is_some_and(inherited)
         {
             continue;
         }
         let marked_kept = ip.is_kept();
-        match farewell {
+        match reclaim {
             Some(f) if f.keep_address || f.address.names(ip.address) => {
                 if !marked_kept {
                     address::mark(
@@ -61,25 +61,25 @@ pub fn removal(
     }
 
     script.prerequisites = script.after_all(|_| true);
-    let heads = observed
-        .twins
+    let summaries = observed
+        .duplicates
         .iter()
-        .chain(observed.load_balancer.as_ref().map(|lb| &lb.head));
-    for head in heads {
-        if head.status.is_pending() {
-            return script.held(Hold::Busy(head.id.clone()));
+        .chain(observed.load_balancer.as_ref().map(|lb| &lb.summary));
+    for summary in summaries {
+        if summary.status.is_pending() {
+            return script.held(Hold::Busy(summary.id.clone()));
         }
-        let says = format!("delete load balancer {} ({})", head.name, head.id);
+        let says = format!("delete load balancer {} ({})", summary.name, summary.id);
         script.require(
             Terms::serve(None),
             says,
             Step::DeleteLoadBalancer {
-                id: head.id.clone(),
+                id: summary.id.clone(),
             },
         );
     }
 
-    let legacy_name = farewell.map(|farewell| identity.load_balancer_name(farewell.owner));
+    let legacy_name = reclaim.map(|reclaim| identity.load_balancer_name(reclaim.owner));
     for secret in secrets::ours(identity, key, legacy_name.as_deref(), observed) {
         secrets::delete(secret, Terms::tidy(None), &mut script);
     }

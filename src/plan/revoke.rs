@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use super::script::{Script, Terms};
 use super::{Context, Plan, Planned, Readiness, Urgency, pools, words};
-use crate::balancer::{Backend, Desired, Id, Observed, Revocation, Step, is_within};
+use crate::balancer::{Desired, DesiredPool, Id, Observed, Revocation, Step, is_within};
 
 /// Puts the steps at the front of `plan`. `unguarded` are the pools whose guard cannot be written.
 /// `after` stands for the repairs without which no write can work.
@@ -74,10 +74,10 @@ fn members(
             None => continue,
         };
         let label = pool.service().map(|service| format!("Service {service}"));
-        let rest = Backend {
+        let rest = DesiredPool {
             label: label.unwrap_or_else(|| format!("pool {}", pool.name)),
             members,
-            ..Backend::default()
+            ..DesiredPool::default()
         };
         let source = context.source_of(pool);
         let terms = Terms::serve(source.as_ref()).with(urgency);

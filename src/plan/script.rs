@@ -18,7 +18,7 @@ pub struct Planned {
     pub urgency: Urgency,
     pub readiness: Readiness,
     /// The step in an operator's words.
-    pub says: String,
+    pub description: String,
     /// A policy's index in its listener as that is now, without the earlier steps.
     pub(super) present_index: Option<usize>,
 }
@@ -276,7 +276,7 @@ pub(super) struct Script<'a> {
     pub prerequisites: Readiness,
     /// The steps that shut clients out of the whole load balancer. New routes follow them.
     pub restrictions: Readiness,
-    stand_ins: usize,
+    placeholders: usize,
 }
 
 impl<'a> Script<'a> {
@@ -286,7 +286,7 @@ impl<'a> Script<'a> {
             obstacles,
             prerequisites: Readiness::Ready,
             restrictions: Readiness::Ready,
-            stand_ins: 0,
+            placeholders: 0,
         }
     }
 
@@ -318,7 +318,7 @@ impl<'a> Script<'a> {
             stage: terms.stage,
             urgency: terms.urgency,
             readiness,
-            says,
+            description: says,
             present_index: None,
         });
         readiness.max(Readiness::Waiting)
@@ -349,9 +349,9 @@ impl<'a> Script<'a> {
     }
 
     /// An id for something that a step is about to create.
-    pub fn stand_in(&mut self) -> Id {
-        self.stand_ins += 1;
-        format!("new-{}", self.stand_ins).into()
+    pub fn placeholder_id(&mut self) -> Id {
+        self.placeholders += 1;
+        format!("new-{}", self.placeholders).into()
     }
 
     pub fn held(self, hold: Hold) -> Plan {

@@ -87,7 +87,7 @@ pub(super) fn store<'a>(
             ids.push(secret.id.clone());
             continue;
         }
-        let id = script.stand_in();
+        let id = script.placeholder_id();
         let step = Step::StoreSecret {
             id: id.clone(),
             name: (context.identity).secret_name(context.owner, source, &certificate.fingerprint),
@@ -146,7 +146,11 @@ pub(super) fn departing(desired: &Desired, observed: &Observed) -> Vec<Id> {
 
 pub(super) fn tidy(context: &Context<'_>, observed: &Observed, used: &[Id], script: &mut Script) {
     // A duplicate that cannot be deleted yet may use any of them.
-    if observed.twins.iter().any(|twin| twin.status.is_pending()) {
+    if observed
+        .duplicates
+        .iter()
+        .any(|twin| twin.status.is_pending())
+    {
         return;
     }
     let load_balancer = observed.load_balancer.as_ref();
@@ -202,7 +206,7 @@ pub(super) fn delete(secret: &StoredSecret, terms: Terms, script: &mut Script) {
 
 fn wanted(desired: &Desired) -> &[ListenerCertificate] {
     desired
-        .frontends
+        .listeners
         .get(&Port::Https)
         .map_or(&[], |frontend| &frontend.certificates)
 }

@@ -6,8 +6,8 @@ use itertools::Itertools;
 
 use super::pools::Pools;
 use crate::balancer::{
-    Action, Backend, Compare, Desired, Field, ListenerConfig, LoadBalancer, Policy, Port, Route,
-    Rule,
+    Action, Compare, Desired, DesiredPool, Field, ListenerConfig, LoadBalancer, Policy, Port,
+    Route, Rule,
 };
 
 /// How many items of a list are spelled out.
@@ -16,12 +16,12 @@ const SHOWN: usize = 10;
 pub(super) fn create(tree: &LoadBalancer, desired: &Desired) -> String {
     let mut parts = Vec::new();
     for listener in &tree.listeners {
-        let Some(frontend) = desired.frontends.get(&listener.port) else {
+        let Some(frontend) = desired.listeners.get(&listener.port) else {
             continue;
         };
         let label = |name: &String| {
             desired
-                .backends
+                .pools
                 .get(name)
                 .map_or("", |backend| backend.label.as_str())
         };
@@ -39,7 +39,11 @@ pub(super) fn create(tree: &LoadBalancer, desired: &Desired) -> String {
             list(routes.chain(default), count)
         ));
     }
-    format!("create load balancer {}{}", tree.head.name, parts.concat())
+    format!(
+        "create load balancer {}{}",
+        tree.summary.name,
+        parts.concat()
+    )
 }
 
 pub(super) fn route<'a>(port: Port, route: &'a Route, pools: &Pools<'a>) -> String {
@@ -67,7 +71,7 @@ pub(super) fn field(rule: &Rule) -> &'static str {
     }
 }
 
-pub(super) fn members(backend: &Backend) -> String {
+pub(super) fn members(backend: &DesiredPool) -> String {
     format!(
         "set the members for {} to {}",
         backend.label,

@@ -10,21 +10,21 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 
 use super::{Inputs, Memory, Warning, warning};
-use crate::assign::{Assignment, Claim};
+use crate::assign::{AssignedIngress, Assignment};
 use crate::balancer::{
-    Capabilities, Head, Id, Identity, Key, Observed, Owner, Pool, Revocation, Site,
+    Capabilities, CreateOptions, Id, Identity, Key, Observed, Owner, Pool, Revocation, Summary,
 };
 use crate::model::{Ingress, Name};
-use crate::plan::{self, Farewell, Obstacles, Plan, Planned};
+use crate::plan::{self, Obstacles, Plan, Planned, ReclaimPolicy};
 use crate::schedule::Failures;
-use crate::translate::{self, Participant, Settings, Translation};
+use crate::translate::{self, ParsedIngress, Settings, Translation};
 
 /// The config, the cloud's properties and the time.
 #[derive(Clone, Debug)]
-pub struct Facts<'a> {
+pub struct Environment<'a> {
     pub identity: &'a Identity,
     pub settings: &'a Settings,
-    pub site: &'a Site,
+    pub site: &'a CreateOptions,
     pub retire_after: Duration,
     /// True if `cluster-id` names a cluster other than this one.
     pub inherits_cluster_id: bool,
@@ -77,21 +77,21 @@ pub enum Mode {
     Keep(Timestamp),
 }
 
-pub fn decide(facts: &Facts, state: &State) -> Decision {
+pub fn decide(env: &Environment, state: &State) -> Decision {
     let mut routed = state.inputs.assignment.iter().flat_map(Assignment::routed);
-    if let (None, Some(head), Some(until)) = (
+    if let (None, Some(summary), Some(until)) = (
         routed.next(),
-        state.observed.head(),
-        waits_until(facts, state),
+        state.observed.summary(),
+        waits_until(env, state),
     ) {
-        return keep(facts, state, head, until);
+        return keep(env, state, summary, until);
     }
     let Some(assignment) = &state.inputs.assignment else {
-        return removal(facts, state, None);
+        return removal(env, state, None);
     };
     let wrong_project: Vec<_> = assignment
         .claims()
-        .filter_map(|it| warning::wrong_project(&facts.project, state.inputs.in_use(), it))
+        .filter_map(|it| warning::wrong_project(&env.project, state.inputs.in_use(), it))
         .collect();
     let elsewhere: BTreeSet<_> = wrong_project
         .iter()
@@ -104,21 +104,21 @@ pub fn decide(facts: &Facts, state: &State) -> Decision {
     let mut decision = if assignment.claims().next().is_none() {
         Decision::default()
     } else if assignment.routed().next().is_none() {
-        let (address, keep_address) = assignment.last_wishes();
-        let farewell = Farewell {
+        let (address, keep_address) = assignment.reclaim_address();
+        let reclaim = ReclaimPolicy {
             owner: &assignment.owner,
             address,
             keep_address,
         };
         // What goes by the name is then someone else's, secrets included.
-        removal(facts, state, state.taken.is_none().then_some(farewell))
+        removal(env, state, state.taken.is_none().then_some(reclaim))
     } else if let Some(why) = state.taken {
         Decision {
             warnings: vec![Warning::new(None, "NameTaken", why)],
             ..Decision::default()
         }
     } else {
-        serve(facts, state, &assignment)
+        serve(env, state, &assignment)
     };
     decision
         .warnings
@@ -131,21 +131,21 @@ pub fn decide(facts: &Facts, state: &State) -> Decision {
 }
 
 /// Until when the load balancer waits for Ingresses to be restored.
-fn waits_until(facts: &Facts, state: &State) -> Option<Timestamp> {
+fn waits_until(env: &Environment, state: &State) -> Option<Timestamp> {
     state
         .memory
-        .waits_until(facts.now)
-        .filter(|_| facts.inherits_cluster_id)
+        .waits_until(env.now)
+        .filter(|_| env.inherits_cluster_id)
 }
 
-fn keep(facts: &Facts, state: &State, head: &Head, until: Timestamp) -> Decision {
+fn keep(env: &Environment, state: &State, summary: &Summary, until: Timestamp) -> Decision {
     let message = format!(
         "load balancer {} ({}) has no Ingress. Since cluster-id is not this cluster's own, it is kept until {until:.0} \
          with its pools emptied, in case its Ingress is restored",
-        head.name, head.id
+        summary.name, summary.id
     );
     // Its node ports and pod addresses are those of the old cluster.
-    let mut plan = emptying(facts, state);
+    let mut plan = emptying(env, state);
     plan.in_flight = state.in_flight.cloned();
     Decision {
         mode: Mode::Keep(until),
@@ -155,11 +155,11 @@ fn keep(facts: &Facts, state: &State, head: &Head, until: Timestamp) -> Decision
     }
 }
 
-fn removal(facts: &Facts, state: &State, farewell: Option<Farewell>) -> Decision {
-    let mut plan = plan::removal(facts.identity, state.key, farewell, state.observed);
+fn removal(env: &Environment, state: &State, reclaim: Option<ReclaimPolicy>) -> Decision {
+    let mut plan = plan::removal(env.identity, state.key, reclaim, state.observed);
     // Its Services may be gone, and it may be here for long.
-    if !state.failures.refused_steps(facts.instant).is_empty() {
-        plan.steps.splice(..0, emptying(facts, state).steps);
+    if !state.failures.refused_steps(env.instant).is_empty() {
+        plan.steps.splice(..0, emptying(env, state).steps);
     }
     Decision {
         mode: Mode::Remove,
@@ -169,7 +169,7 @@ fn removal(facts: &Facts, state: &State, farewell: Option<Farewell>) -> Decision
 }
 
 /// The steps that empty all our pools.
-fn emptying(facts: &Facts, state: &State) -> Plan {
+fn emptying(env: &Environment, state: &State) -> Plan {
     let pools = state
         .observed
         .pools()
@@ -182,21 +182,21 @@ fn emptying(facts: &Facts, state: &State) -> Plan {
         name: String::new(),
     };
     only_revocations(
-        facts,
+        env,
         state,
         state.inputs.owner().unwrap_or(&nobody),
         &revocations,
     )
 }
 
-fn serve(facts: &Facts, state: &State, assignment: &Assignment) -> Decision {
+fn serve(env: &Environment, state: &State, assignment: &Assignment) -> Decision {
     let State {
         inputs,
         observed,
         failures,
         ..
     } = *state;
-    let awaited: Vec<_> = waits_until(facts, state)
+    let awaited: Vec<_> = waits_until(env, state)
         .iter()
         .flat_map(|_| state.memory.unseen())
         .cloned()
@@ -206,7 +206,7 @@ fn serve(facts: &Facts, state: &State, assignment: &Assignment) -> Decision {
         &participants(assignment, &awaited, observed),
     );
     let obstacles = Obstacles {
-        refused: failures.refused_steps(facts.instant),
+        refused: failures.refused_steps(env.instant),
         frozen: assignment
             .frozen
             .iter()
@@ -222,14 +222,14 @@ fn serve(facts: &Facts, state: &State, assignment: &Assignment) -> Decision {
     {
         let revocations = inputs
             .usage(owner, participants, observed)
-            .revocations(facts.settings, |_, _| false);
+            .revocations(env.settings, |_, _| false);
         return Decision {
-            plan: only_revocations(facts, state, owner, &revocations),
+            plan: only_revocations(env, state, owner, &revocations),
             ..Decision::default()
         };
     }
 
-    let mut capabilities = facts.capabilities;
+    let mut capabilities = env.capabilities;
     capabilities.populated_create &= !failures.refuses_populated_create();
     let is_wanted = |fingerprint: &str| {
         inputs
@@ -245,14 +245,14 @@ fn serve(facts: &Facts, state: &State, assignment: &Assignment) -> Decision {
         guarded: &inputs.guarded,
         in_use: inputs.in_use(),
         resources: &inputs.resources,
-        settings: facts.settings,
+        settings: env.settings,
         observed,
         former: state.memory.former(),
         capabilities: &capabilities,
-        vip_subnet: facts.vip_subnet,
-        member_subnet: facts.member_subnet,
-        refused: &failures.refused_certificates(is_wanted, observed, facts.instant),
-        now: facts.now,
+        vip_subnet: env.vip_subnet,
+        member_subnet: env.member_subnet,
+        refused: &failures.refused_certificates(is_wanted, observed, env.instant),
+        now: env.now,
     });
     let is_awaited = |pool: &&Pool| {
         pool.ingress()
@@ -268,9 +268,9 @@ fn serve(facts: &Facts, state: &State, assignment: &Assignment) -> Decision {
         .extend(emptied.map(|pool| (pool.id.clone(), Revocation::Closed)));
     let abandoned_ports: Vec<_> = inputs.abandoned.values().flatten().cloned().collect();
     let context = plan::Context {
-        identity: facts.identity,
+        identity: env.identity,
         owner,
-        site: facts.site,
+        site: env.site,
         capabilities: &capabilities,
         published: &assignment.published(),
         has_served: assignment.has_served(observed),
@@ -303,13 +303,13 @@ fn participants(
     assignment: &Assignment,
     awaited: &[Name],
     observed: &Observed,
-) -> Vec<Participant> {
+) -> Vec<ParsedIngress> {
     let awaited = awaited.iter().map(|name| {
         let ingress = Ingress {
             name: name.clone(),
             ..Ingress::default()
         };
-        Participant {
+        ParsedIngress {
             class: Some(translate::class_in_force(&ingress, observed).into()),
             ingress: ingress.into(),
             leaving: true,
@@ -317,7 +317,7 @@ fn participants(
     });
     let frozen = assignment.frozen.iter().map(
         |(
-            Claim {
+            AssignedIngress {
                 participant,
                 record,
             },
@@ -328,7 +328,7 @@ fn participants(
                 (!had_no_class)
                     .then(|| Arc::new(translate::class_in_force(&participant.ingress, observed)))
             };
-            Participant {
+            ParsedIngress {
                 class: participant.class.clone().or_else(in_force),
                 ..participant.clone()
             }
@@ -339,16 +339,16 @@ fn participants(
 }
 
 fn only_revocations(
-    facts: &Facts,
+    env: &Environment,
     state: &State,
     owner: &Owner,
     revocations: &BTreeMap<Id, Revocation>,
 ) -> Plan {
     let context = plan::Context {
-        identity: facts.identity,
+        identity: env.identity,
         owner,
-        site: facts.site,
-        capabilities: &facts.capabilities,
+        site: env.site,
+        capabilities: &env.capabilities,
         published: &BTreeSet::new(),
         has_served: true,
         abandoned_ports: &[],

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 use super::worker::Worker;
-use super::{Inputs, Reconciler, Survey, interest, survey};
+use super::{Inputs, Listing, Reconciler, interest, resync};
 use crate::balancer::Key;
 use crate::cluster::Watch;
 
@@ -32,8 +32,8 @@ pub(super) async fn run(reconciler: &Reconciler, cluster: &Watch) {
         identity, settings, ..
     } = reconciler;
     let (mut snapshots, mut history) = (cluster.snapshot(), reconciler.history.subscribe());
-    let (publisher, mut surveys) = watch::channel::<Option<Rc<Survey>>>(None);
-    let mut surveying = survey::run(reconciler, publisher).boxed_local();
+    let (publisher, mut listings) = watch::channel::<Option<Rc<Listing>>>(None);
+    let mut surveying = resync::run(reconciler, publisher).boxed_local();
     let mut inboxes: BTreeMap<Key, watch::Sender<Option<Rc<Inputs>>>> = BTreeMap::new();
     let mut workers = FuturesUnordered::new();
     // What the last survey found our mark on. Without an Ingress, it may be garbage.
@@ -49,7 +49,7 @@ pub(super) async fn run(reconciler: &Reconciler, cluster: &Watch) {
             let all = Inputs::of_all(identity, settings, &snapshot, &history, others, now);
             (all, Arc::clone(&snapshot.resources.nodes))
         };
-        cluster.set_interest(interest(all.values()));
+        cluster.set_watched(interest(all.values()));
         let assignments = || all.values().flat_map(|inputs| &inputs.assignment);
         reconciler.history.send_if_modified(|history| {
             history.remember(assignments());
@@ -67,7 +67,7 @@ pub(super) async fn run(reconciler: &Reconciler, cluster: &Watch) {
             let inbox = inboxes.entry(key).or_insert_with_key(|key| {
                 let (sender, inbox) = watch::channel(None);
                 workers.push(
-                    Worker::new(reconciler, key.clone(), inbox, surveys.clone())
+                    Worker::new(reconciler, key.clone(), inbox, listings.clone())
                         .run()
                         .boxed_local(),
                 );
@@ -93,8 +93,8 @@ pub(super) async fn run(reconciler: &Reconciler, cluster: &Watch) {
                     }
                     due = due.min(Instant::now() + SETTLE);
                 }
-                Ok(()) = surveys.changed() => {
-                    marked.extend(surveys.borrow().iter().flat_map(|survey| survey.keys(identity)));
+                Ok(()) = listings.changed() => {
+                    marked.extend(listings.borrow().iter().flat_map(|listing| listing.keys(identity)));
                     break;
                 }
                 Some(key) = workers.next() => {

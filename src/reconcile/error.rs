@@ -24,7 +24,7 @@ pub enum Error {
     )]
     Confirm { what: String, load_balancer: Id },
     #[error("cannot update the security group: {0}")]
-    Firewall(openstack::Error),
+    SecurityGroup(openstack::Error),
     #[error("cannot {what}: {error}")]
     Cluster {
         what: &'static str,
@@ -42,7 +42,9 @@ impl Error {
 
     pub(super) fn cloud(&self) -> Option<&openstack::Error> {
         match self {
-            Self::Observe(error) | Self::Write { error, .. } | Self::Firewall(error) => Some(error),
+            Self::Observe(error) | Self::Write { error, .. } | Self::SecurityGroup(error) => {
+                Some(error)
+            }
             Self::Confirm { .. } | Self::Cluster { .. } => None,
         }
     }

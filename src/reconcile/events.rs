@@ -82,7 +82,7 @@ impl Recorder {
 
     pub fn step(&mut self, planned: &Planned) {
         self.steps
-            .push((planned.source.clone(), planned.says.clone()));
+            .push((planned.source.clone(), planned.description.clone()));
     }
 
     /// Tells each Ingress whose routes now answer what was done for it.

@@ -4,10 +4,10 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 use tracing::info;
 
+use super::cache::Cache;
 use super::poller::{Haste, Settled};
-use super::view::View;
 use super::{Error, Reconciler};
-use crate::balancer::{Capabilities, Feature, Head, Id, Status, Step};
+use crate::balancer::{Capabilities, Feature, Id, Status, Step, Summary};
 use crate::openstack::{self, Cloud, Kind};
 use crate::plan::Planned;
 
@@ -16,7 +16,7 @@ const SMALLEST_BODY_LIMIT: usize = 2048;
 
 pub(super) struct Executor<'a> {
     reconciler: &'a Reconciler,
-    pub view: View,
+    pub cache: Cache,
     /// The write that Octavia is working on, and since when.
     in_flight: Option<(Planned, Instant)>,
     wait: Option<Wait>,
@@ -42,7 +42,7 @@ impl<'a> Executor<'a> {
     pub fn new(reconciler: &'a Reconciler) -> Self {
         Self {
             reconciler,
-            view: View::new(),
+            cache: Cache::new(),
             in_flight: None,
             wait: None,
         }
@@ -50,32 +50,32 @@ impl<'a> Executor<'a> {
 
     pub fn in_flight(&self) -> Option<&Planned> {
         let in_flight = self.in_flight.as_ref().map(|(planned, _)| planned);
-        in_flight.filter(|_| self.view.observed.head().is_some())
+        in_flight.filter(|_| self.cache.observed.summary().is_some())
     }
 
     /// The load balancer as it was before a read showed the write in flight to have ended.
-    pub fn unconfirmed(&self) -> Option<Head> {
-        let head = self
-            .view
+    pub fn unconfirmed(&self) -> Option<Summary> {
+        let summary = self
+            .cache
             .observed
-            .head()
+            .summary()
             .filter(|it| !it.status.is_pending());
-        let head = head.filter(|_| self.in_flight.is_some())?.clone();
-        Some(Head {
+        let summary = summary.filter(|_| self.in_flight.is_some())?.clone();
+        Some(Summary {
             status: Status::Updating,
-            ..head
+            ..summary
         })
     }
 
     pub async fn send(&mut self, cloud: &Cloud, planned: &Planned) -> Result<Sent, Error> {
-        info!("{}", planned.says);
+        info!("{}", planned.description);
         let step = planned.as_next();
         let _turn = match step {
             Step::CreateLoadBalancer { .. } => self.reconciler.creates.acquire().await.ok(),
             _ => None,
         };
         let began = Instant::now();
-        let sent = match self.view.obstacle(&step) {
+        let sent = match self.cache.obstacle(&step) {
             Some(error) => Err(error.clone()),
             None => cloud.execute(&step).await,
         };
@@ -84,19 +84,19 @@ impl<'a> Executor<'a> {
             Err(error) => error,
         };
         let Some(limits) = lowered(self.reconciler.limits.get(), &step, error.kind()) else {
-            let (what, took) = (planned.says.clone(), began.elapsed());
+            let (what, took) = (planned.description.clone(), began.elapsed());
             return Err(Error::Write { what, error, took });
         };
         info!(%error, "the cloud refused; planning without that");
         self.reconciler.limits.set(limits);
-        self.view.demand_member_ids();
+        self.cache.demand_member_ids();
         Ok(Sent::Superseded)
     }
 
     fn accepted(&mut self, planned: &Planned, step: Step, outcome: openstack::Outcome) -> Sent {
-        let head = self.view.observed.head();
-        let concerns_twin = matches!(&step, Step::DeleteLoadBalancer { id } if head.is_none_or(|head| head.id != *id));
-        let step = self.view.record(step, outcome);
+        let summary = self.cache.observed.summary();
+        let concerns_twin = matches!(&step, Step::DeleteLoadBalancer { id } if summary.is_none_or(|summary| summary.id != *id));
+        let step = self.cache.record(step, outcome);
         if !step.locks() || concerns_twin {
             return Sent::Done;
         }
@@ -136,26 +136,35 @@ impl<'a> Executor<'a> {
         settled: Settled,
         reread: bool,
     ) -> Result<bool, Error> {
-        let head = settled.map_err(Error::Observe)?;
-        let ours = self.view.observed.head().map(|head| &head.id);
+        let summary = settled.map_err(Error::Observe)?;
+        let ours = self.cache.observed.summary().map(|summary| &summary.id);
         let in_flight = self.in_flight.take();
-        let is_gone = head.is_none();
-        let (Some((Planned { step, says, .. }, _)), Some(head)) =
-            (&in_flight, head.filter(|it| Some(&it.id) == ours))
+        let is_gone = summary.is_none();
+        let (
+            Some((
+                Planned {
+                    step,
+                    description: says,
+                    ..
+                },
+                _,
+            )),
+            Some(summary),
+        ) = (&in_flight, summary.filter(|it| Some(&it.id) == ours))
         else {
-            self.view.doubt_head();
+            self.cache.doubt_head();
             return Ok(is_gone
                 && in_flight
                     .is_some_and(|(it, _)| matches!(it.step, Step::DeleteLoadBalancer { .. })));
         };
-        let took_effect = head.status == Status::Active
+        let took_effect = summary.status == Status::Active
             && match step {
                 Step::CreateLoadBalancer { .. } => true,
                 Step::DeleteLoadBalancer { .. } => false,
                 _ => cloud.took_effect(step).await.map_err(Error::Observe)?,
             };
         if !took_effect {
-            let (what, load_balancer) = (says.clone(), head.id);
+            let (what, load_balancer) = (says.clone(), summary.id);
             return Err(Error::Confirm {
                 what,
                 load_balancer,
@@ -170,8 +179,8 @@ impl<'a> Executor<'a> {
             _ => true,
         };
         match is_known && !reread {
-            true => self.view.settle(head),
-            false => self.view.reread(head),
+            true => self.cache.settle(summary),
+            false => self.cache.reread(summary),
         }
         Ok(true)
     }
@@ -184,21 +193,21 @@ impl<'a> Executor<'a> {
                 error.kind(),
                 Kind::Quota | Kind::Forbidden | Kind::Busy | Kind::NotSent
             ),
-            Error::Observe(_) | Error::Firewall(_) | Error::Cluster { .. } => true,
+            Error::Observe(_) | Error::SecurityGroup(_) | Error::Cluster { .. } => true,
         };
         if without_effect {
-            self.view.age()
+            self.cache.age()
         } else {
-            self.view.doubt_all()
+            self.cache.doubt_all()
         }
         // If Octavia is still at work, reading its head will show that, and then its children.
         if self
-            .view
+            .cache
             .observed
-            .head()
-            .is_some_and(|head| head.status.is_pending())
+            .summary()
+            .is_some_and(|summary| summary.status.is_pending())
         {
-            self.view.doubt_head();
+            self.cache.doubt_head();
         }
         (self.in_flight, self.wait) = (None, None);
     }

@@ -1,8 +1,8 @@
 //! The security group's steps, for commands that run no workers.
 
-use super::firewall::{Access, Situation};
+use super::security_group::{Access, Situation};
 use super::{Error, Inspection, Mode, Reconciler};
-use crate::balancer::{FirewallStep, Identity, Key, Observed, Origin, SecurityGroup};
+use crate::balancer::{Identity, Key, Observed, Origin, SecurityGroup, SecurityGroupStep};
 use crate::openstack::{self, Cloud};
 
 impl Reconciler {
@@ -33,7 +33,7 @@ impl Reconciler {
     }
 
     /// The steps that fit the group to all that [`Self::foresee_access`] was told. Writes nothing.
-    pub async fn foresee_firewall(&self) -> Result<Vec<FirewallStep>, Error> {
+    pub async fn foresee_firewall(&self) -> Result<Vec<SecurityGroupStep>, Error> {
         if !self.firewall.enabled {
             return Ok(Vec::new());
         }
@@ -41,7 +41,7 @@ impl Reconciler {
         let situation = Situation::read(&self.identity, &self.cloud, &demand).await;
         let mut situation = situation.map_err(Error::Observe)?;
         let mut steps = situation.steps(&self.identity);
-        if let Some(FirewallStep::CreateGroup { name, description }) = steps.first().cloned() {
+        if let Some(SecurityGroupStep::CreateGroup { name, description }) = steps.first().cloned() {
             situation.groups.push(SecurityGroup {
                 id: (&name).into(),
                 name,
@@ -55,10 +55,10 @@ impl Reconciler {
 }
 
 /// The steps that take our security group off its ports and delete it. Writes nothing.
-pub async fn firewall_removal(
+pub async fn security_group_removal(
     identity: &Identity,
     cloud: &Cloud,
-) -> Result<Vec<FirewallStep>, openstack::Error> {
+) -> Result<Vec<SecurityGroupStep>, openstack::Error> {
     match Situation::read(identity, cloud, &Default::default()).await {
         // A cloud may have no security groups at all.
         Err(error) if error.kind() == openstack::Kind::NotFound => Ok(Vec::new()),

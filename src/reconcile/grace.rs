@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::{Decision, Inputs, Mode};
 use crate::assign::Assignment;
-use crate::model::{Ingress, Name, Resources, Twin};
+use crate::model::{Ingress, ManagedService, Name, Resources};
 use crate::schedule::{Delays, Failures, Subject};
 
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -20,7 +20,7 @@ pub struct Grace {
     awaited: BTreeSet<Reference>,
     until: Option<Instant>,
     /// The managed Services that were written, each with the time by which the watch shows it.
-    written: Vec<(Twin, Instant)>,
+    written: Vec<(ManagedService, Instant)>,
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,12 +53,12 @@ impl Grace {
         });
     }
 
-    pub fn wrote(&mut self, twin: &Twin, now: Instant) {
+    pub fn wrote(&mut self, twin: &ManagedService, now: Instant) {
         self.written.push((twin.clone(), now + ECHO));
     }
 
     /// When the watch will have shown this managed Service, if it has been written.
-    pub fn echo_of(&self, twin: &Twin) -> Option<Instant> {
+    pub fn echo_of(&self, twin: &ManagedService) -> Option<Instant> {
         let written = self.written.iter().find(|(it, _)| it == twin);
         written.map(|(_, until)| *until)
     }
@@ -80,7 +80,7 @@ impl Grace {
             return delays;
         }
         // Nothing is built that no finalizer answers for.
-        if !inputs.claims().any(|claim| claim.ingress().is_held()) {
+        if !inputs.claims().any(|claim| claim.ingress().has_finalizer()) {
             delays.add_all(now + ECHO);
         }
         if let Some(until) = self.until.filter(|until| *until > now) {
@@ -88,7 +88,7 @@ impl Grace {
                 staying(inputs).filter(|it| references(it).any(|it| self.awaited.contains(&it)));
             delays.add(waiting.map(|it| it.name.clone()), until);
         }
-        for twin in &decision.translation.stale_twins {
+        for twin in &decision.translation.stale_services {
             let until = self.echo_of(twin).unwrap_or(now + ECHO);
             if until > now && !failures.is_exhausted(&Subject::Service(twin.name.clone())) {
                 delays.add(inputs.users_of(twin).map(|it| it.name.clone()), until);

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Survey, Warning};
-use crate::balancer::{Backend, Id, Observed, PoolHealth};
+use super::{Listing, Warning};
+use crate::balancer::{DesiredPool, Id, Observed, PoolHealth};
 use crate::openstack::Cloud;
 use crate::translate::Translation;
 
@@ -13,14 +13,16 @@ pub(super) struct Report(BTreeMap<Id, usize>);
 
 impl Report {
     /// Costs a call only for a pool that is partly down, when its turn has come.
-    pub async fn update(&mut self, cloud: &Cloud, survey: &Survey, observed: &Observed) {
-        let Some(health) = &survey.health else { return };
+    pub async fn update(&mut self, cloud: &Cloud, listing: &Listing, observed: &Observed) {
+        let Some(health) = &listing.health else {
+            return;
+        };
         let before = std::mem::take(&mut self.0);
         for pool in observed.pools() {
             let down = match health.get(&pool.id) {
                 Some(PoolHealth::Down) => pool.members.len(),
                 // At least one is down, even if the list of them cannot be had.
-                Some(PoolHealth::Degraded) if survey.recounts.contains(&pool.id) => cloud
+                Some(PoolHealth::Degraded) if listing.recounts.contains(&pool.id) => cloud
                     .members_down(&pool.id)
                     .await
                     .map_or(1, |down| down.len()),
@@ -42,7 +44,7 @@ impl Report {
             !pool.members.is_empty() && self.0.get(&pool.id) == Some(&pool.members.len())
         });
         let warnings = dead.filter_map(|pool| {
-            let Backend { label, source, .. } = translation.desired.backends.get(&pool.name)?;
+            let DesiredPool { label, source, .. } = translation.desired.pools.get(&pool.name)?;
             Some(Warning {
                 ingress: source.clone(),
                 reason: "MembersDown",

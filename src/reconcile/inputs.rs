@@ -7,19 +7,21 @@ use std::sync::Arc;
 use itertools::Itertools;
 use jiff::Timestamp;
 
-use crate::assign::{self, Assignment, Claim, History, Served};
+use crate::assign::{self, AssignedIngress, Assignment, History, Served};
 use crate::balancer::{Id, Identity, Key, Observed, Owner, Pool};
-use crate::model::{Ingress, Interest, Name, Node, Resources, Service, Snapshot, Twin};
-use crate::translate::{self, GuardReach, InUse, Participant, Settings, Usage};
+use crate::model::{
+    Ingress, ManagedService, Name, Node, Resources, Service, Snapshot, WatchedObjects,
+};
+use crate::translate::{self, GuardReach, InUse, ParsedIngress, Settings, Usage};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Inputs {
     /// `None` if no Ingress has to do with the load balancer.
     pub assignment: Option<Assignment>,
     /// Ingresses on other load balancers whose guards may bear on this one.
-    pub guarded: Vec<Participant>,
+    pub guarded: Vec<ParsedIngress>,
     pub resources: Resources,
-    pub interest: Interest,
+    pub interest: WatchedObjects,
     /// The load balancer's entry in the [`History`] that these inputs were made with.
     pub served: Option<Arc<Served>>,
     /// The load balancers that all their Ingresses have left, some of them for this one, each with
@@ -59,7 +61,7 @@ impl Inputs {
             && self.resources.endpoints.len() == self.interest.endpoints.len()
     }
 
-    pub fn claims(&self) -> impl Iterator<Item = &Claim> + Clone {
+    pub fn claims(&self) -> impl Iterator<Item = &AssignedIngress> + Clone {
         self.assignment.iter().flat_map(Assignment::claims)
     }
 
@@ -81,13 +83,13 @@ impl Inputs {
     /// What the load balancer serves. Nothing may be decided until [`Self::served`] says the same:
     /// only then do the inputs have every Ingress and Service that it leads to.
     pub fn served_in(&self, key: &Key, observed: &Observed) -> Served {
-        let Some(head) = observed.head() else {
+        let Some(summary) = observed.summary() else {
             return Served::default();
         };
         let owner = self
             .owner()
             .cloned()
-            .or_else(|| Owner::in_name(&head.name, key));
+            .or_else(|| Owner::in_name(&summary.name, key));
         let participants = self
             .assignment
             .as_ref()
@@ -98,12 +100,12 @@ impl Inputs {
             .map(|owner| self.usage(owner, &participants, observed).in_use());
         Served {
             owner,
-            vip_port: head.vip_port.clone(),
+            vip_port: summary.vip_port.clone(),
             addresses: observed
                 .attached()
                 .map(|ip| ip.address)
                 .into_iter()
-                .chain(head.vip)
+                .chain(summary.vip)
                 .collect(),
             in_use: in_use.unwrap_or_default(),
         }
@@ -112,7 +114,7 @@ impl Inputs {
     pub(super) fn usage<'a>(
         &'a self,
         owner: &'a Owner,
-        participants: &'a [Participant],
+        participants: &'a [ParsedIngress],
         observed: &'a Observed,
     ) -> Usage<'a> {
         Usage {
@@ -130,7 +132,7 @@ impl Inputs {
             .claims()
             .map(|it| (&it.ingress().name, &it.participant))
             .collect();
-        let is_edited = |now: &&Participant| {
+        let is_edited = |now: &&ParsedIngress| {
             before
                 .get(&now.ingress.name)
                 .is_none_or(|then| !asks_the_same(then, now))
@@ -148,18 +150,21 @@ impl Inputs {
     }
 
     /// The Ingresses that the managed Service `twin` is for.
-    pub fn users_of<'a>(&'a self, twin: &Twin) -> impl Iterator<Item = &'a Arc<Ingress>> + use<'a> {
+    pub fn users_of<'a>(
+        &'a self,
+        twin: &ManagedService,
+    ) -> impl Iterator<Item = &'a Arc<Ingress>> + use<'a> {
         let original = Name::new(&twin.name.namespace, &twin.original.0);
-        let ingresses = self.claims().map(Claim::ingress);
+        let ingresses = self.claims().map(AssignedIngress::ingress);
         ingresses.filter(move |ingress| ingress.services().contains(&original))
     }
 
     /// The Services that we keep for this load balancer and that are neither `needed` nor in one
     /// of these `pools`. A node port that is freed may go to anyone's Service.
-    pub fn unused_twins<'a>(
+    pub fn unused_services<'a>(
         &'a self,
         key: &'a Key,
-        needed: &'a [Twin],
+        needed: &'a [ManagedService],
         pools: &'a [Pool],
     ) -> impl Iterator<Item = (&'a Name, &'a Arc<Service>)> {
         let in_use = |port| {
@@ -170,7 +175,7 @@ impl Inputs {
             .services
             .iter()
             .filter(move |(name, service)| {
-                service.twin_for.as_deref() == Some(key.as_str())
+                service.managed_for.as_deref() == Some(key.as_str())
                     && needed.iter().all(|twin| twin.name != **name)
                     && !service
                         .ports
@@ -182,8 +187,8 @@ impl Inputs {
 }
 
 /// All that these inputs need looked up.
-pub fn interest<'a>(all_inputs: impl IntoIterator<Item = &'a Inputs>) -> Interest {
-    let mut all = Interest::default();
+pub fn interest<'a>(all_inputs: impl IntoIterator<Item = &'a Inputs>) -> WatchedObjects {
+    let mut all = WatchedObjects::default();
     for Inputs { interest, .. } in all_inputs {
         all.secrets.extend(interest.secrets.iter().cloned());
         all.endpoints.extend(interest.endpoints.iter().cloned());
@@ -198,7 +203,7 @@ struct Index<'a> {
     /// The managed Services, by the key of their load balancer.
     twins: HashMap<&'a str, Vec<&'a Name>>,
     /// The Ingresses that have a guard, by namespace.
-    guarded: HashMap<String, Vec<(Participant, GuardReach)>>,
+    guarded: HashMap<String, Vec<(ParsedIngress, GuardReach)>>,
     /// The load balancers on which no Ingress stays.
     deserted: BTreeSet<Owner>,
     class_addresses: Vec<(Owner, IpAddr)>,
@@ -214,12 +219,12 @@ impl<'a> Index<'a> {
         let twins = resources
             .services
             .iter()
-            .filter_map(|(name, it)| Some((it.twin_for.as_deref()?, name)));
+            .filter_map(|(name, it)| Some((it.managed_for.as_deref()?, name)));
         let routed = assignments.values().flat_map(Assignment::routed);
         let guarded = routed.filter_map(|claim| {
             let reach = translate::guard_reach(claim.ingress())?;
             Some((
-                Participant {
+                ParsedIngress {
                     leaving: false,
                     ..claim.participant.clone()
                 },
@@ -293,14 +298,18 @@ impl<'a> Index<'a> {
     }
 
     /// The other Ingresses whose guards may hold for one of `services`.
-    fn guarded(&self, participants: &[Participant], services: &BTreeSet<Name>) -> Vec<Participant> {
+    fn guarded(
+        &self,
+        participants: &[ParsedIngress],
+        services: &BTreeSet<Name>,
+    ) -> Vec<ParsedIngress> {
         let names: HashSet<_> = participants.iter().map(|it| &it.ingress.name).collect();
         let namespaces = participants
             .iter()
             .map(|it| &it.ingress.name.namespace)
             .unique();
         let neighbours = namespaces.filter_map(|it| self.guarded.get(it)).flatten();
-        let bearing = neighbours.filter(|(Participant { ingress, .. }, reach)| {
+        let bearing = neighbours.filter(|(ParsedIngress { ingress, .. }, reach)| {
             !names.contains(&ingress.name)
                 && (matches!(reach, GuardReach::Namespace)
                     || ingress.services().any(|it| services.contains(&it)))
@@ -347,7 +356,7 @@ fn pick<T: Clone>(all: &BTreeMap<Name, T>, names: &BTreeSet<Name>) -> BTreeMap<N
         .collect()
 }
 
-fn asks_the_same(a: &Participant, b: &Participant) -> bool {
+fn asks_the_same(a: &ParsedIngress, b: &ParsedIngress) -> bool {
     fn manifest(it: &Ingress) -> impl PartialEq {
         (
             &it.uid,

@@ -7,9 +7,9 @@ use futures::future::try_join_all;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::view::{Subject, View};
+use super::cache::{Cache, Subject};
 use super::{
-    Decision, Error, Facts, Inputs, Memory, Reconciler, Reservations, State, Survey, decide,
+    Decision, Environment, Error, Inputs, Listing, Memory, Reconciler, Reservations, State, decide,
     interest,
 };
 use crate::assign::{self, History};
@@ -34,7 +34,7 @@ impl Reconciler {
     pub async fn inspect(
         &self,
         snapshot: &mut Snapshot,
-        survey: &Survey,
+        listing: &Listing,
     ) -> Result<BTreeMap<Key, Inspection>, Error> {
         let (identity, now) = (&self.identity, Timestamp::now());
         let (mut history, mut views, mut all) =
@@ -46,7 +46,7 @@ impl Reconciler {
                     &self.settings,
                     snapshot,
                     &history,
-                    survey.keys(identity),
+                    listing.keys(identity),
                     now,
                 )
             };
@@ -67,7 +67,7 @@ impl Reconciler {
                         inputs,
                     },
                     views.remove(key),
-                    survey,
+                    listing,
                 )
             });
             views = all
@@ -75,9 +75,15 @@ impl Reconciler {
                 .cloned()
                 .zip(try_join_all(reads).await?)
                 .collect();
-            let served = all.iter().zip(views.values()).map(|((key, inputs), view)| {
-                (key.clone(), Arc::new(inputs.served_in(key, &view.observed)))
-            });
+            let served = all
+                .iter()
+                .zip(views.values())
+                .map(|((key, inputs), cache)| {
+                    (
+                        key.clone(),
+                        Arc::new(inputs.served_in(key, &cache.observed)),
+                    )
+                });
             let served = served.collect();
             if std::mem::replace(&mut history.served, served) == history.served {
                 break;
@@ -85,28 +91,28 @@ impl Reconciler {
         }
 
         let (mut inspections, mut reservations) = (BTreeMap::new(), Reservations::default());
-        for ((key, inputs), view) in all.into_iter().zip(views.into_values()) {
+        for ((key, inputs), cache) in all.into_iter().zip(views.into_values()) {
             if inputs.assignment.is_none()
                 && assign::is_needed(identity, snapshot, &history, &key, now)
             {
                 continue;
             }
-            let facts = self.facts(&self.cloud, &inputs, &view.observed).await;
+            let env = self.env(&self.cloud, &inputs, &cache.observed).await;
             let mut memory = Memory::default();
-            memory.observe(&inputs, &view.observed, now);
+            memory.observe(&inputs, &cache.observed, now);
             let state = State {
                 key: &key,
                 inputs: &inputs,
-                observed: &view.observed,
-                taken: view.taken.as_deref(),
+                observed: &cache.observed,
+                taken: cache.taken.as_deref(),
                 in_flight: None,
                 failures: &Failures::default(),
                 reserved: &reservations.against(&key, &inputs),
                 memory: &memory,
             };
-            let decision = decide(&facts.map_err(Error::Observe)?, &state);
+            let decision = decide(&env.map_err(Error::Observe)?, &state);
             reservations.update(&key, &decision);
-            let observed = view.observed;
+            let observed = cache.observed;
             inspections.insert(
                 key,
                 Inspection {
@@ -122,26 +128,28 @@ impl Reconciler {
     async fn read(
         &self,
         subject: Subject<'_>,
-        known: Option<View>,
-        survey: &Survey,
-    ) -> Result<View, Error> {
-        let mut view = known.unwrap_or_else(|| {
-            let mut view = View::new();
-            view.absorb(survey, subject);
-            view
+        known: Option<Cache>,
+        listing: &Listing,
+    ) -> Result<Cache, Error> {
+        let mut cache = known.unwrap_or_else(|| {
+            let mut cache = Cache::new();
+            cache.absorb(listing, subject);
+            cache
         });
-        let read = view.complete(&self.cloud, subject, false).await;
-        read.map(|()| view).map_err(Error::Observe)
+        let read = cache.complete(&self.cloud, subject, false).await;
+        read.map(|()| cache).map_err(Error::Observe)
     }
 
     /// Each of these reads is made once, and then remembered.
-    pub(super) async fn facts(
+    pub(super) async fn env(
         &self,
         cloud: &Cloud,
         inputs: &Inputs,
         observed: &Observed,
-    ) -> Result<Facts<'_>, openstack::Error> {
-        let vip_subnet = observed.head().and_then(|head| head.vip_subnet.as_ref());
+    ) -> Result<Environment<'_>, openstack::Error> {
+        let vip_subnet = observed
+            .summary()
+            .and_then(|summary| summary.vip_subnet.as_ref());
         let subnets = [vip_subnet.unwrap_or(&self.site.subnet)]
             .into_iter()
             .chain(&self.site.member_subnet);
@@ -154,7 +162,7 @@ impl Reconciler {
         let (version, user, subnets) =
             tokio::try_join!(cloud.version(), cloud.identity(), subnets)?;
         let mut subnets = subnets.iter().map(|subnet| subnet.cidr);
-        Ok(Facts {
+        Ok(Environment {
             identity: &self.identity,
             settings: &self.settings,
             site: &self.site,

@@ -11,13 +11,13 @@
 //!
 //! All of it runs inside one future, so dropping that future stops every write at once.
 
+mod cache;
 mod cadence;
 mod decide;
 mod dispatch;
 mod error;
 mod events;
 mod execute;
-mod firewall;
 mod foresight;
 mod gauges;
 mod grace;
@@ -28,8 +28,8 @@ mod memory;
 mod patches;
 mod poller;
 mod reservations;
-mod survey;
-mod view;
+mod resync;
+mod security_group;
 mod warning;
 mod worker;
 mod writer;
@@ -39,9 +39,9 @@ use std::time::Duration;
 
 use tokio::sync::{OnceCell, Semaphore, watch};
 
-pub use decide::{Decision, Facts, Mode, State, decide};
+pub use decide::{Decision, Environment, Mode, State, decide};
 pub use error::Error;
-pub use foresight::firewall_removal;
+pub use foresight::security_group_removal;
 pub use grace::Grace;
 pub use inputs::{Inputs, interest};
 pub use inspect::Inspection;
@@ -49,11 +49,11 @@ pub use memory::Memory;
 pub use patches::{Patch, claims, patches};
 pub use poller::{Haste, Poller};
 pub use reservations::Reservations;
-pub use survey::Survey;
+pub use resync::Listing;
 pub use warning::Warning;
 
 use crate::assign::History;
-use crate::balancer::{Capabilities, Id, Identity, Site, Version};
+use crate::balancer::{Capabilities, CreateOptions, Id, Identity, Version};
 use crate::cluster::{Cluster, Watch};
 use crate::config::Config;
 use crate::metrics::Metrics;
@@ -69,7 +69,7 @@ const CREATES_AT_ONCE: usize = 4;
 pub struct Reconciler {
     pub identity: Identity,
     pub settings: Settings,
-    site: Site,
+    site: CreateOptions,
     resync_interval: Duration,
     retire_after: Duration,
     configured_cluster_id: Option<String>,
@@ -84,7 +84,7 @@ pub struct Reconciler {
     limits: Cell<Capabilities>,
     creates: Semaphore,
     poller: poller::Poller,
-    firewall: firewall::Firewall,
+    firewall: security_group::SecurityGroupSync,
     gauges: gauges::Gauges,
 }
 
@@ -111,7 +111,7 @@ impl Reconciler {
                 default_backend,
                 flavor_id: octavia.flavor_id.clone(),
             },
-            site: Site {
+            site: CreateOptions {
                 subnet: Id::from(&octavia.subnet_id),
                 member_subnet: octavia.member_subnet_id.as_ref().map(Id::from),
                 floating_network: octavia.floating_network_id.as_ref().map(Id::from),
@@ -134,7 +134,7 @@ impl Reconciler {
             }),
             poller: poller::Poller::default(),
             creates: Semaphore::new(CREATES_AT_ONCE),
-            firewall: firewall::Firewall::new(octavia.manage_security_groups),
+            firewall: security_group::SecurityGroupSync::new(octavia.manage_security_groups),
             gauges: gauges::Gauges::new(metrics.clone()),
             metrics,
         }

@@ -7,41 +7,41 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::{Decision, Facts, Inputs, Mode, State};
-use crate::assign::{Assignment, Claim, Record};
+use super::{Decision, Environment, Inputs, Mode, State};
+use crate::assign::{AssignedIngress, Assignment, StateAnnotation};
 use crate::balancer::Id;
-use crate::model::{Ingress, Name, Service, Twin};
+use crate::model::{Ingress, ManagedService, Name, Service};
 use crate::plan::{Readiness, Stage};
 use crate::schedule::{Delays, Subject};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Patch {
     /// Sets the state annotation and the finalizer, or removes both.
-    Record(Arc<Ingress>, Option<String>),
+    State(Arc<Ingress>, Option<String>),
     /// Publishes or withdraws the address.
     Status(Arc<Ingress>, Option<IpAddr>),
-    ApplyService(Twin),
+    ApplyService(ManagedService),
     DeleteService(Name, Arc<Service>),
 }
 
 impl Patch {
     pub fn subject(&self) -> Subject {
         match self {
-            Self::Record(ingress, _) | Self::Status(ingress, _) => {
+            Self::State(ingress, _) | Self::Status(ingress, _) => {
                 Subject::Ingress(ingress.name.clone())
             }
-            Self::ApplyService(Twin { name, .. }) | Self::DeleteService(name, _) => {
+            Self::ApplyService(ManagedService { name, .. }) | Self::DeleteService(name, _) => {
                 Subject::Service(name.clone())
             }
         }
     }
 
     /// `None` if the Ingress has this record already.
-    fn record(ingress: &Arc<Ingress>, record: &Record) -> Option<Self> {
+    fn record(ingress: &Arc<Ingress>, record: &StateAnnotation) -> Option<Self> {
         let state = record.encode();
-        let held = state.is_some() && (ingress.is_held() || !ingress.deleting);
-        (ingress.state != state || ingress.is_held() != held)
-            .then(|| Self::Record(Arc::clone(ingress), state))
+        let held = state.is_some() && (ingress.has_finalizer() || !ingress.deleting);
+        (ingress.state != state || ingress.has_finalizer() != held)
+            .then(|| Self::State(Arc::clone(ingress), state))
     }
 }
 
@@ -53,7 +53,12 @@ pub fn claims(inputs: &Inputs) -> Vec<Patch> {
         .collect()
 }
 
-pub fn patches(facts: &Facts, state: &State, decision: &Decision, delays: &Delays) -> Vec<Patch> {
+pub fn patches(
+    env: &Environment,
+    state: &State,
+    decision: &Decision,
+    delays: &Delays,
+) -> Vec<Patch> {
     let State {
         key,
         inputs,
@@ -66,19 +71,19 @@ pub fn patches(facts: &Facts, state: &State, decision: &Decision, delays: &Delay
         translation,
         ..
     } = decision;
-    let is_pending = observed.head().is_some_and(|it| it.status.is_pending());
+    let is_pending = observed.summary().is_some_and(|it| it.status.is_pending());
     let is_removed = *mode == Mode::Remove && plan.steps.is_empty() && plan.hold.is_none();
     let is_served = *mode == Mode::Serve && plan.hold.is_none();
 
     let mut patches = Vec::new();
     if *mode == Mode::Serve {
         // Until Octavia is done, a pool may still use a port that it is seen to have left.
-        let is_due = |twin: &&Twin| !is_pending || !closes_port(twin, inputs);
-        let stale = translation.stale_twins.iter().filter(is_due);
+        let is_due = |twin: &&ManagedService| !is_pending || !closes_port(twin, inputs);
+        let stale = translation.stale_services.iter().filter(is_due);
         patches.extend(stale.cloned().map(Patch::ApplyService));
     }
-    if is_removed || (is_served && observed.head().is_some() && !is_pending) {
-        let unused = inputs.unused_twins(key, &translation.twins, observed.pools());
+    if is_removed || (is_served && observed.summary().is_some() && !is_pending) {
+        let unused = inputs.unused_services(key, &translation.services, observed.pools());
         patches.extend(unused.map(|(name, it)| Patch::DeleteService(name.clone(), Arc::clone(it))));
     }
     // A write that is not ours may be changing anything.
@@ -89,21 +94,21 @@ pub fn patches(facts: &Facts, state: &State, decision: &Decision, delays: &Delay
     else {
         return patches;
     };
-    let is_due = |claim: &&Claim| {
+    let is_due = |claim: &&AssignedIngress| {
         let name = &claim.ingress().name;
         !decision.elsewhere.contains(name) && !delays.include(name)
     };
-    if let Some(head) = observed.head().filter(|_| is_served) {
-        let answers = |claim: &&Claim| {
+    if let Some(summary) = observed.summary().filter(|_| is_served) {
+        let answers = |claim: &&AssignedIngress| {
             let name = &claim.ingress().name;
             !translation.left_out.contains(name) && plan.is_programmed(name)
         };
         let answering = assignment.served.iter().filter(is_due).filter(answers);
         patches.extend(
-            answering.filter_map(|it| publish(facts, assignment, it, &head.id, plan.address)),
+            answering.filter_map(|it| publish(env, assignment, it, &summary.id, plan.address)),
         );
     }
-    let may_go = |claim: &&Claim| match mode {
+    let may_go = |claim: &&AssignedIngress| match mode {
         Mode::Remove => is_removed,
         _ => is_off(claim.ingress(), inputs, decision, is_served),
     };
@@ -113,7 +118,7 @@ pub fn patches(facts: &Facts, state: &State, decision: &Decision, delays: &Delay
 }
 
 /// Whether writing the twin takes a port from the Service that is there.
-fn closes_port(twin: &Twin, inputs: &Inputs) -> bool {
+fn closes_port(twin: &ManagedService, inputs: &Inputs) -> bool {
     let existing = inputs.resources.services.get(&twin.name).into_iter();
     let mut ports = existing.flat_map(|it| &it.ports);
     ports.any(|old| twin.ports.iter().all(|port| port.port != old.port))
@@ -138,9 +143,9 @@ fn is_off(
 
 /// The next write for an Ingress whose routes answer on `load_balancer`.
 fn publish(
-    facts: &Facts,
+    env: &Environment,
     assignment: &Assignment,
-    claim: &Claim,
+    claim: &AssignedIngress,
     load_balancer: &Id,
     address: Option<IpAddr>,
 ) -> Option<Patch> {
@@ -151,24 +156,24 @@ fn publish(
     if address.is_some() && !is_shown && record.address.is_some() {
         return Some(Patch::Status(Arc::clone(ingress), address));
     }
-    let retire_at = facts
+    let retire_at = env
         .now
-        .saturating_add(facts.retire_after)
+        .saturating_add(env.retire_after)
         .ok()
         .filter(|_| is_shown);
-    let record = Record {
+    let record = StateAnnotation {
         address: address.or(record.address),
         ..record.clone()
     };
     Patch::record(
         ingress,
-        &record.served(&assignment.owner, load_balancer, &facts.project, retire_at),
+        &record.served(&assignment.owner, load_balancer, &env.project, retire_at),
     )
 }
 
 /// The next write for an Ingress that is off the load balancer. The last load balancer to let go
 /// of it withdraws the address, unless another controller has published its own, and the finalizer.
-fn release(assignment: &Assignment, claim: &Claim) -> Option<Patch> {
+fn release(assignment: &Assignment, claim: &AssignedIngress) -> Option<Patch> {
     let (ingress, record) = (
         claim.ingress(),
         claim.record.clone().without(&assignment.owner),

@@ -11,7 +11,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep_until};
 
 use super::cadence::Cadence;
-use crate::balancer::{Head, Id, Status};
+use crate::balancer::{Id, Status, Summary};
 use crate::openstack::{Cloud, Error};
 
 /// Where one list answers for all, a poll also serves those that would be due within this time.
@@ -19,7 +19,7 @@ const SHARED_WITHIN: Duration = Duration::from_secs(2);
 const IDLE: Duration = Duration::from_secs(3600);
 
 /// The load balancer once it is no longer pending, or `None` once it is gone.
-pub type Settled = Result<Option<Head>, Error>;
+pub type Settled = Result<Option<Summary>, Error>;
 
 /// How soon the end of a write must be noticed.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -145,7 +145,7 @@ impl Poller {
         let elapsed = asked_at.saturating_duration_since(waiter.since);
         let mut cadence = self.cadence(waiter.status).borrow_mut();
         match &answer {
-            Ok(Some(head)) if head.status.is_pending() => {
+            Ok(Some(summary)) if summary.status.is_pending() => {
                 waiter.last_pending = elapsed;
                 let next = match waiter.haste {
                     Haste::Leisurely => cadence.next_at_leisure(elapsed),
@@ -155,10 +155,12 @@ impl Poller {
                 waiter.due = Some(waiter.since + next);
                 return;
             }
-            Ok(Some(head)) if waiter.timed && head.status == Status::Active => match waiter.haste {
-                Haste::Prompt => cadence.learn(waiter.last_pending, elapsed),
-                Haste::Leisurely => cadence.learn_at_leisure(waiter.last_pending, elapsed),
-            },
+            Ok(Some(summary)) if waiter.timed && summary.status == Status::Active => {
+                match waiter.haste {
+                    Haste::Prompt => cadence.learn(waiter.last_pending, elapsed),
+                    Haste::Leisurely => cadence.learn_at_leisure(waiter.last_pending, elapsed),
+                }
+            }
             _ => {}
         }
         // Nobody listens if the wait was given up meanwhile.

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use itertools::Itertools;
 
-use crate::assign::{Assignment, Claim};
+use crate::assign::{AssignedIngress, Assignment};
 use crate::model::{Name, STATE};
 use crate::plan::{Obstacles, Plan, Readiness, Urgency};
 use crate::translate::{InUse, Reason, Translation};
@@ -110,7 +110,11 @@ pub(super) fn frozen(assignment: &Assignment) -> impl Iterator<Item = Warning> {
 }
 
 /// A warning if the Ingress was served in another project, and is not served in this one.
-pub(super) fn wrong_project(ours: &str, in_use: &InUse, claim: &Claim) -> Option<Warning> {
+pub(super) fn wrong_project(
+    ours: &str,
+    in_use: &InUse,
+    claim: &AssignedIngress,
+) -> Option<Warning> {
     let ingress = claim.ingress();
     let mut projects = claim.record.placements.iter().flat_map(|it| &it.project);
     let theirs = projects.find(|it| *it != ours)?;

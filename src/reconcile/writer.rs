@@ -29,7 +29,7 @@ impl<'a> Writer<'a> {
     pub async fn write(&mut self, patch: &Patch) -> Result<(), Error> {
         let cluster = self.cluster;
         let (what, written) = match patch {
-            Patch::Record(ingress, state) => {
+            Patch::State(ingress, state) => {
                 let write = cluster.record(ingress, state.as_deref());
                 (
                     "update the Ingress's finalizer",
@@ -43,12 +43,13 @@ impl<'a> Writer<'a> {
                     self.once(ingress, write).await,
                 )
             }
-            Patch::ApplyService(twin) => {
-                ("keep a NodePort Service", cluster.apply_twin(twin).await)
-            }
+            Patch::ApplyService(twin) => (
+                "keep a NodePort Service",
+                cluster.apply_managed_service(twin).await,
+            ),
             Patch::DeleteService(name, service) => (
                 "delete a NodePort Service",
-                cluster.delete_twin(name, service).await,
+                cluster.delete_managed_service(name, service).await,
             ),
         };
         written.map_err(Error::cluster(what))

@@ -15,7 +15,7 @@ use std::time::Instant;
 pub use failures::{Cause, Failures, Fault, Subject};
 pub use turns::Turns;
 
-use crate::balancer::{Head, Observed};
+use crate::balancer::{Observed, Summary};
 use crate::model::Name;
 use crate::plan::{Hold, Plan, Planned, Readiness, Stage};
 
@@ -26,7 +26,7 @@ pub enum Action<'p, 'o> {
     /// Plan again when the inputs change, or sooner as the fields say.
     Wait {
         /// A load balancer whose pending state is to end.
-        pending: Option<&'o Head>,
+        pending: Option<&'o Summary>,
         until: Option<Instant>,
     },
 }
@@ -56,12 +56,12 @@ impl Delays {
         self.all || self.ingresses.contains(ingress)
     }
 
-    fn hold_up(&self, planned: &Planned, head: Option<&Head>) -> bool {
+    fn hold_up(&self, planned: &Planned, summary: Option<&Summary>) -> bool {
         !planned.urgency.takes_away()
             && match &planned.source {
                 Some(ingress) => self.include(ingress),
                 // A create holds the routes of all Ingresses.
-                None => self.all || (head.is_none() && !self.ingresses.is_empty()),
+                None => self.all || (summary.is_none() && !self.ingresses.is_empty()),
             }
     }
 }
@@ -74,28 +74,28 @@ pub fn next_action<'p, 'o>(
     delays: &Delays,
     now: Instant,
 ) -> Action<'p, 'o> {
-    let head = observed.head();
+    let summary = observed.summary();
     let can_go = |planned: &&Planned| {
         planned.readiness == Readiness::Ready
-            && head.is_none_or(|head| takes_now(head, planned))
+            && summary.is_none_or(|summary| takes_now(summary, planned))
             && failures.allow(planned, now)
-            && !delays.hold_up(planned, head)
+            && !delays.hold_up(planned, summary)
     };
     let steps: Vec<_> = plan.steps.iter().filter(can_go).collect();
     if let Some(planned) = turns.pick(&steps) {
         return Action::Send(planned);
     }
-    let is_held_by = |twin: &&Head| matches!(&plan.hold, Some(Hold::Busy(id)) if *id == twin.id);
-    let mut heads = observed.twins.iter().filter(is_held_by).chain(head);
+    let is_held_by = |twin: &&Summary| matches!(&plan.hold, Some(Hold::Busy(id)) if *id == twin.id);
+    let mut summaries = observed.duplicates.iter().filter(is_held_by).chain(summary);
     let retry = failures.next_retry(plan, now);
     Action::Wait {
-        pending: heads.find(|head| head.status.is_pending()),
+        pending: summaries.find(|summary| summary.status.is_pending()),
         until: retry.into_iter().chain(delays.until).min(),
     }
 }
 
-fn takes_now(head: &Head, planned: &Planned) -> bool {
+fn takes_now(summary: &Summary, planned: &Planned) -> bool {
     // Pike names the VIP port only once it has built the load balancer.
-    planned.stage.runs_during(head.status)
-        && (planned.stage != Stage::Expose || head.vip_port.is_some())
+    planned.stage.runs_during(summary.status)
+        && (planned.stage != Stage::Expose || summary.vip_port.is_some())
 }

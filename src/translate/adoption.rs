@@ -13,7 +13,9 @@ pub fn objection(
     applicants: &[Applicant],
     address: Address,
 ) -> Option<&'static str> {
-    observed.head().filter(|head| head.mark().is_none())?;
+    observed
+        .summary()
+        .filter(|summary| summary.mark().is_none())?;
     let applicant = applicants.iter().find(|applicant| !applicant.solver)?;
     let lacks = |key| applicant.entry(key).is_none();
     let objections = [

@@ -1,6 +1,6 @@
 //! One Ingress that asks for a place on the load balancer, with its annotations read.
 
-use super::Participant;
+use super::ParsedIngress;
 use super::problem::{Problems, Reason, quote};
 use super::rules::{self, PathMatch};
 use super::values::{self, Parser};
@@ -75,7 +75,7 @@ impl<'a> Applicant<'a> {
     }
 
     /// In the order in which they win conflicts: the oldest first.
-    pub fn ranked(participants: &'a [Participant]) -> Vec<Self> {
+    pub fn ranked(participants: &'a [ParsedIngress]) -> Vec<Self> {
         let mut applicants: Vec<_> = participants
             .iter()
             .map(|p| Self::new(&p.ingress, p.class.as_deref(), p.leaving))

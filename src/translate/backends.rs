@@ -7,9 +7,11 @@ use super::applicant::{Applicant, Standing, Wish};
 use super::live::Live;
 use super::members::{self, Members, Search};
 use super::problem::{Problems, Reason, require};
-use super::values::{self, BackendProtocol, HealthCheck};
+use super::values::{self, BackendProtocol, HealthCheckKind};
 pub use crate::balancer::mark::{closed_pool, default_pool};
-use crate::balancer::{Backend, Capabilities, Check, Feature, PoolProtocol, PoolSettings, mark};
+use crate::balancer::{
+    Capabilities, DesiredPool, Feature, HealthCheck, PoolProtocol, PoolSettings, mark,
+};
 use crate::model::annotations::Key;
 use crate::model::{Name, Target};
 
@@ -50,16 +52,16 @@ pub struct Backends<'a> {
     input: &'a Input<'a>,
     pub members: Members<'a>,
     /// By pool name.
-    pub pools: HashMap<String, Backend>,
+    pub pools: HashMap<String, DesiredPool>,
     /// What the annotations of each Ingress make of a pool.
-    templates: BTreeMap<Name, Backend>,
+    templates: BTreeMap<Name, DesiredPool>,
 }
 
 impl<'a> Backends<'a> {
     pub fn new(input: &'a Input<'a>, live: &'a Live<'a>) -> Self {
-        let closed = Backend {
+        let closed = DesiredPool {
             label: "nothing (503)".into(),
-            ..Backend::default()
+            ..DesiredPool::default()
         };
         Self {
             input,
@@ -110,15 +112,15 @@ impl<'a> Backends<'a> {
                 let message =
                     format!("Routes to {resource} answer 503: only a Service can be a backend");
                 problems.add(ingress, Reason::BackendUnavailable, message);
-                Backend {
+                DesiredPool {
                     label: resource.clone(),
-                    ..Backend::default()
+                    ..DesiredPool::default()
                 }
             }
         };
         let source = Some(ingress.clone());
         self.pools
-            .insert(pool.clone(), Backend { source, ..backend });
+            .insert(pool.clone(), DesiredPool { source, ..backend });
         pool
     }
 
@@ -137,7 +139,7 @@ impl<'a> Backends<'a> {
             target_type: Some(members::default_target_type(oldest)),
             ingress: oldest.name,
         };
-        let backend = Backend {
+        let backend = DesiredPool {
             label: format!("Service {service}:{port}"),
             members: self.members.find(&search, problems),
             ..plain_backend()
@@ -146,7 +148,7 @@ impl<'a> Backends<'a> {
         Some(pool)
     }
 
-    fn template(&mut self, applicant: &Applicant, problems: &mut Problems) -> Backend {
+    fn template(&mut self, applicant: &Applicant, problems: &mut Problems) -> DesiredPool {
         if let Some(known) = self.templates.get(applicant.name) {
             return known.clone();
         }
@@ -156,10 +158,10 @@ impl<'a> Backends<'a> {
     }
 }
 
-fn plain_backend() -> Backend {
-    Backend {
-        check: Some(Check::Tcp),
-        ..Backend::default()
+fn plain_backend() -> DesiredPool {
+    DesiredPool {
+        check: Some(HealthCheck::Tcp),
+        ..DesiredPool::default()
     }
 }
 
@@ -168,7 +170,7 @@ fn template(
     applicant: &Applicant,
     capabilities: &Capabilities,
     problems: &mut Problems,
-) -> Backend {
+) -> DesiredPool {
     let protocol = applicant.wish(Key::BackendProtocol, values::backend_protocol, problems);
     let tls =
         protocol == Wish::Set(BackendProtocol::Https) && capabilities.has(Feature::BackendTls);
@@ -178,12 +180,12 @@ fn template(
     let path = applicant.wish(Key::HealthCheckPath, values::health_check_path, problems);
     let http = |path| {
         if tls {
-            Check::Https { path }
+            HealthCheck::Https { path }
         } else {
-            Check::Http { path }
+            HealthCheck::Http { path }
         }
     };
-    Backend {
+    DesiredPool {
         protocol: match protocol {
             Wish::Set(BackendProtocol::Proxy) => PoolProtocol::Proxy,
             _ => PoolProtocol::Http,
@@ -194,11 +196,11 @@ fn template(
             tls,
         },
         check: match (check.value(), path) {
-            (Some(HealthCheck::Off), _) => None,
-            (Some(HealthCheck::Http) | None, Wish::Set(path)) => Some(http(path)),
-            (Some(HealthCheck::Http), Wish::Unset) => Some(http("/".into())),
-            _ => Some(Check::Tcp),
+            (Some(HealthCheckKind::Off), _) => None,
+            (Some(HealthCheckKind::Http) | None, Wish::Set(path)) => Some(http(path)),
+            (Some(HealthCheckKind::Http), Wish::Unset) => Some(http("/".into())),
+            _ => Some(HealthCheck::Tcp),
         },
-        ..Backend::default()
+        ..DesiredPool::default()
     }
 }

@@ -10,7 +10,7 @@ use std::net::SocketAddr;
 use itertools::Itertools;
 
 use super::backends::{default_pool, pool_name};
-use super::{Participant, Settings, twins};
+use super::{ParsedIngress, Settings, twins};
 use crate::balancer::{Id, Key, Observed, Owner, Pool, Revocation, mark};
 use crate::model::{Endpoint, Name, Resources};
 
@@ -29,7 +29,7 @@ pub enum Via {
 #[derive(Clone, Copy)]
 pub struct Usage<'a> {
     pub owner: &'a Owner,
-    pub participants: &'a [Participant],
+    pub participants: &'a [ParsedIngress],
     pub resources: &'a Resources,
     pub observed: &'a Observed,
     /// The last result of [`Self::in_use`]. `resources` has its Services.
@@ -42,7 +42,7 @@ impl Usage<'_> {
         if let Some(ingress) = self
             .owner
             .ingress()
-            .filter(|_| self.observed.head().is_some())
+            .filter(|_| self.observed.summary().is_some())
         {
             in_use.entry(ingress).or_default();
         }

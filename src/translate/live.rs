@@ -86,7 +86,7 @@ impl<'a> Live<'a> {
 
     /// Whether the Ingress's status holds the load balancer's VIP.
     pub fn has_published(&self, ingress: &Ingress) -> bool {
-        let vip = self.observed.head().and_then(|head| head.vip);
+        let vip = self.observed.summary().and_then(|summary| summary.vip);
         vip.is_some_and(|vip| ingress.shows(vip))
     }
 
@@ -115,7 +115,7 @@ impl<'a> Live<'a> {
 
     /// The certificate in use that was made from this Secret, by us or by the Go controller.
     pub fn last_good(&self, secret: &Name) -> Option<&'a StoredSecret> {
-        let load_balancer = &self.observed.load_balancer.as_ref()?.head.name;
+        let load_balancer = &self.observed.load_balancer.as_ref()?.summary.name;
         let source = secret.to_string();
         // A write that failed has put the certificate before it out of use, but not deleted it.
         let has_failed = self

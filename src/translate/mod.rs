@@ -53,17 +53,18 @@ pub use self::problem::{Problem, Reason};
 use self::shared::Shared;
 use self::table::Table;
 use crate::balancer::{
-    Address, Capabilities, Desired, FloatingIp, Frontend, Id, ListenerSettings, Observed, Owner,
-    Port, Revocation,
+    Address, Capabilities, Desired, DesiredListener, FloatingIp, Id, ListenerSettings, Observed,
+    Owner, Port, Revocation,
 };
 use crate::model::annotations::{Annotations, Key};
 use crate::model::{
-    Ingress, IngressClass, Interest, Name, PortRef, Resources, Service, Target, Twin,
+    Ingress, IngressClass, ManagedService, Name, PortRef, Resources, Service, Target,
+    WatchedObjects,
 };
 
 /// An Ingress on a load balancer.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Participant {
+pub struct ParsedIngress {
     pub ingress: Arc<Ingress>,
     pub class: Option<Arc<IngressClass>>,
     /// It has moved to another load balancer, and stays on this one until DNS has followed.
@@ -81,9 +82,9 @@ pub struct Settings {
 pub struct Input<'a> {
     pub owner: &'a Owner,
     /// In any order.
-    pub participants: &'a [Participant],
+    pub participants: &'a [ParsedIngress],
     /// Ingresses on other load balancers whose guards may bear on this one: see [`guard_reach`].
-    pub guarded: &'a [Participant],
+    pub guarded: &'a [ParsedIngress],
     /// The last result of [`Usage::in_use`].
     pub in_use: &'a InUse,
     /// At least what [`references`] names, and all nodes or, without endpoints, the [`candidates`].
@@ -108,9 +109,9 @@ pub struct Translation {
     /// The Ingresses that are not served here, and get no address.
     pub left_out: BTreeSet<Name>,
     /// All that are needed.
-    pub twins: Vec<Twin>,
+    pub services: Vec<ManagedService>,
     /// Those of `twins` that are missing or differ.
-    pub stale_twins: Vec<Twin>,
+    pub stale_services: Vec<ManagedService>,
     /// By the id of an existing pool.
     pub revocations: BTreeMap<Id, Revocation>,
     /// The existing pools whose Service has a guard that this load balancer does not enforce.
@@ -193,9 +194,9 @@ pub fn translate(input: &Input) -> Translation {
     let desired = &mut translation.desired;
     if let Some(frontend) = plain.frontend(&applicants, problems) {
         let settings = shared::without_tls(settings.clone());
-        desired.frontends.insert(
+        desired.listeners.insert(
             Port::Http,
-            Frontend {
+            DesiredListener {
                 settings,
                 ..frontend
             },
@@ -203,29 +204,29 @@ pub fn translate(input: &Input) -> Translation {
     }
     desired.awaits_certificate = certificates.awaited;
     if !certificates.listed.is_empty() {
-        let frontend = Frontend {
+        let frontend = DesiredListener {
             settings,
             certificates: certificates.listed,
             routes: table.forwards(table.destinations(), true, problems),
             default_backend: table.default.clone(),
         };
-        desired.frontends.insert(Port::Https, frontend);
+        desired.listeners.insert(Port::Https, frontend);
     }
     translation.add_pools_in_use(backends, input.observed);
     translation.problems = std::mem::take(problems).into_sorted();
     translation
 }
 
-/// The Services, twins included, and the [`Interest`] that these participants need, and that the
+/// The Services, twins included, and the [`WatchedObjects`] that these participants need, and that the
 /// pools `in_use` lead to.
 pub fn references(
     owner: &Owner,
-    participants: &[Participant],
+    participants: &[ParsedIngress],
     in_use: &InUse,
     settings: &Settings,
     services: &BTreeMap<Name, Arc<Service>>,
-) -> (BTreeSet<Name>, Interest) {
-    let mut interest = Interest::default();
+) -> (BTreeSet<Name>, WatchedObjects) {
+    let mut interest = WatchedObjects::default();
     let mut targets = Vec::new();
     for applicant in Applicant::ranked(participants) {
         if Room::default().take(applicant.ingress).is_err() {
@@ -353,7 +354,7 @@ pub fn owner(ingress: &Ingress, class: Option<&IngressClass>) -> Option<Owner> {
 }
 
 /// [`Desired::address`] and [`Desired::keep_address`] alone, for a deletion.
-pub fn address(owner: &Owner, participants: &[Participant]) -> (Address, bool) {
+pub fn address(owner: &Owner, participants: &[ParsedIngress]) -> (Address, bool) {
     let applicants = Applicant::ranked(participants);
     Shared::new(owner, &applicants, None)
         .map(|shared| shared.address(&mut Problems::default()))
@@ -377,8 +378,8 @@ fn settle<'a>(
     // Those who move away keep their old address, whichever they ask for at the new place.
     let adopted = input
         .observed
-        .head()
-        .is_some_and(|head| head.mark().is_some());
+        .summary()
+        .is_some_and(|summary| summary.mark().is_some());
     let deserted = applicants.iter().all(|applicant| applicant.leaving);
     if adopted && deserted && matches!(desired.address, Address::Allocated | Address::Named(_)) {
         // An address that they name there must outlive this load balancer.
@@ -433,7 +434,7 @@ fn refuse_oversized<'a>(
 
 impl Translation {
     fn add_pools_in_use(&mut self, mut backends: Backends, observed: &Observed) {
-        let named = self.desired.frontends.values().flat_map(|frontend| {
+        let named = self.desired.listeners.values().flat_map(|frontend| {
             let routed = frontend.routes.iter().filter_map(|r| r.action.pool());
             routed.chain(&frontend.default_backend)
         });
@@ -442,8 +443,8 @@ impl Translation {
             .collect();
         // Maps are built fastest from sorted input.
         in_use.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        self.desired.backends = in_use.into_iter().collect();
-        self.desired.machines = backends.members.machines;
-        (self.twins, self.stale_twins) = backends.members.twins.finish(observed.pools());
+        self.desired.pools = in_use.into_iter().collect();
+        self.desired.nodes = backends.members.machines;
+        (self.services, self.stale_services) = backends.members.twins.finish(observed.pools());
     }
 }

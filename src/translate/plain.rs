@@ -12,7 +12,7 @@ use super::problem::{Problems, Reason, require};
 use super::rules::{self, Host, PathMatch};
 use super::table::{Destination, Table};
 use super::values;
-use crate::balancer::{Action, Feature, Frontend, Origin, Route};
+use crate::balancer::{Action, DesiredListener, Feature, Origin, Route};
 use crate::model::annotations::Key;
 use crate::model::{Name, Tls};
 
@@ -40,7 +40,7 @@ impl<'a> PlainPort<'a> {
         &self,
         applicants: &[Applicant<'a>],
         problems: &mut Problems,
-    ) -> Option<Frontend> {
+    ) -> Option<DesiredListener> {
         let decisions = self.decide(applicants, problems);
         let stays_closed = self.live.origin == Origin::AdoptedWithoutHttp
             && applicants.iter().any(|a| !a.ingress.tls.is_empty())
@@ -52,13 +52,13 @@ impl<'a> PlainPort<'a> {
         }
         let challenges = (self.table.destinations()).filter(|(_, path, _)| path.is_challenge());
         let routes = self.table.forwards(challenges, false, problems);
-        (!routes.is_empty()).then(|| Frontend {
+        (!routes.is_empty()).then(|| DesiredListener {
             routes,
-            ..Frontend::default()
+            ..DesiredListener::default()
         })
     }
 
-    fn open_frontend(&self, decisions: &Decisions<'a>, problems: &mut Problems) -> Frontend {
+    fn open_frontend(&self, decisions: &Decisions<'a>, problems: &mut Problems) -> DesiredListener {
         let table = self.table;
         let serves = |host| decisions.get(&host).is_none_or(|d| d.0 == Plain::Served);
         let catches = |host| table.hosts.contains_key(&host) && serves(host);
@@ -94,14 +94,14 @@ impl<'a> PlainPort<'a> {
         let forwards = itertools::merge_join_by(served, barriers, |a, b| (a.0, a.1) <= (b.0, b.1));
         let forwards = forwards.map(|either| either.into_inner());
         routes.extend(table.forwards(forwards, serves(Host::Any), problems));
-        Frontend {
+        DesiredListener {
             routes,
             default_backend: if serves(Host::Any) {
                 table.default.clone()
             } else {
                 Some(closed_pool())
             },
-            ..Frontend::default()
+            ..DesiredListener::default()
         }
     }
 

@@ -233,7 +233,7 @@ impl<'a> Shared<'a> {
             .if_supported(input, Feature::Flavors, Key::FlavorId, problems)
             .value();
         if let (Some(_), Some(built)) = (&asked, &input.observed.load_balancer)
-            && built.head.flavor_id != asked
+            && built.summary.flavor_id != asked
         {
             let message = format!(
                 "The annotation {PREFIX}flavor-id has no effect: \

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use crate::balancer::{Key, Pool, mark};
-use crate::model::{Name, Service, ServiceKind, ServicePort, Twin};
+use crate::model::{ManagedService, Name, Service, ServiceKind, ServicePort};
 
 const MAX_SERVICE_NAME: usize = 63;
 
@@ -18,7 +18,7 @@ pub fn name(key: &Key, original: &Name) -> Name {
 pub struct Twins<'a> {
     key: Key,
     services: &'a BTreeMap<Name, Arc<Service>>,
-    needed: BTreeMap<Name, Twin>,
+    needed: BTreeMap<Name, ManagedService>,
 }
 
 impl<'a> Twins<'a> {
@@ -42,7 +42,7 @@ impl<'a> Twins<'a> {
         }
         let name = name(&self.key, original);
         let existing = self.services.get(&name);
-        if existing.is_some_and(|twin| twin.twin_for.as_deref() != Some(self.key.as_str())) {
+        if existing.is_some_and(|twin| twin.managed_for.as_deref() != Some(self.key.as_str())) {
             return Err(format!(
                 "another Service has the name of its NodePort twin, {name}"
             ));
@@ -51,13 +51,16 @@ impl<'a> Twins<'a> {
         let node_port = allocated
             .find(|p| p.port == port.port)
             .and_then(|p| p.node_port);
-        let twin = self.needed.entry(name.clone()).or_insert_with(|| Twin {
-            name,
-            original: (original.name.clone(), service.uid.clone()),
-            key: self.key.as_str().to_owned(),
-            ports: Vec::new(),
-            selector: service.selector.clone(),
-        });
+        let twin = self
+            .needed
+            .entry(name.clone())
+            .or_insert_with(|| ManagedService {
+                name,
+                original: (original.name.clone(), service.uid.clone()),
+                key: self.key.as_str().to_owned(),
+                ports: Vec::new(),
+                selector: service.selector.clone(),
+            });
         if let Err(place) = twin.ports.binary_search_by_key(&port.port, |p| p.port) {
             twin.ports.insert(
                 place,
@@ -71,14 +74,14 @@ impl<'a> Twins<'a> {
     }
 
     /// All that are needed, and those of them that are missing or differ.
-    pub fn finish(mut self, pools: &[Pool]) -> (Vec<Twin>, Vec<Twin>) {
+    pub fn finish(mut self, pools: &[Pool]) -> (Vec<ManagedService>, Vec<ManagedService>) {
         let members = pools.iter().flat_map(|pool| &pool.members);
         let in_use = LazyCell::new(|| members.map(|member| member.address.port()).collect());
         for twin in self.needed.values_mut() {
             let existing = self.services.get(&twin.name).into_iter();
             keep_ports_in_use(twin, existing.flat_map(|it| &it.ports), &in_use);
         }
-        let is_current = |twin: &Twin| {
+        let is_current = |twin: &ManagedService| {
             self.services.get(&twin.name).is_some_and(|existing| {
                 existing.kind == ServiceKind::NodePort
                     && existing.selector == twin.selector
@@ -94,7 +97,7 @@ impl<'a> Twins<'a> {
 
 /// Adds the `existing` ports that the twin no longer needs, but that a pool has not left yet.
 fn keep_ports_in_use<'a>(
-    twin: &mut Twin,
+    twin: &mut ManagedService,
     existing: impl Iterator<Item = &'a ServicePort>,
     in_use: &HashSet<u16>,
 ) {

@@ -23,7 +23,7 @@ pub enum TargetType {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum HealthCheck {
+pub enum HealthCheckKind {
     Tcp,
     Http,
     Off,
@@ -117,11 +117,11 @@ pub fn target_type(entry: Entry) -> Result<TargetType, String> {
     one_of(entry.value, choices)
 }
 
-pub fn health_check(entry: Entry) -> Result<HealthCheck, String> {
+pub fn health_check(entry: Entry) -> Result<HealthCheckKind, String> {
     let choices = [
-        ("tcp", HealthCheck::Tcp),
-        ("http", HealthCheck::Http),
-        ("off", HealthCheck::Off),
+        ("tcp", HealthCheckKind::Tcp),
+        ("http", HealthCheckKind::Http),
+        ("off", HealthCheckKind::Off),
     ];
     one_of(entry.value, choices)
 }

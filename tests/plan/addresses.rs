@@ -44,10 +44,10 @@ fn remove(world: &mut World) {
 fn inherited(description: &str) -> World {
     let mut world = public();
     world.converge();
-    let head = &mut world.observed.load_balancer.as_mut().unwrap().head;
-    head.description = format!("{GO}, version: 7");
+    let summary = &mut world.observed.load_balancer.as_mut().unwrap().summary;
+    summary.description = format!("{GO}, version: 7");
     world.observed.floating_ips = vec![FloatingIp {
-        port: head.vip_port.clone(),
+        port: summary.vip_port.clone(),
         ..own(description)
     }];
     world

@@ -3,12 +3,12 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod addresses;
-mod firewall;
 #[path = "../support/haproxy.rs"]
 mod haproxy;
 mod obstacles;
 mod properties;
 #[path = "../support/reference.rs"]
 mod reference;
+mod security_group;
 mod world;
 mod writes;

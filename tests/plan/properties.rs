@@ -171,13 +171,13 @@ fn damage(observed: &mut Observed, rng: &mut Rng) {
     for listener in &mut lb.listeners {
         listener.faulty = sometimes();
         listener.config.enabled &= !sometimes();
-        let twins: Vec<_> = listener
+        let duplicates: Vec<_> = listener
             .policies
             .iter()
             .filter(|_| sometimes())
             .cloned()
             .collect();
-        for mut twin in twins {
+        for mut twin in duplicates {
             twin.id = Id::from(format!("{}-twin-{}", twin.id, listener.policies.len()));
             listener.policies.push(twin);
         }
@@ -234,7 +234,7 @@ fn assert_exact(world: &World, seed: u64) {
             .iter()
             .map(|pool| &pool.name)
             .sorted()
-            .eq(desired.backends.keys()),
+            .eq(desired.pools.keys()),
         "seed {seed}"
     );
     assert_eq!(
@@ -242,7 +242,7 @@ fn assert_exact(world: &World, seed: u64) {
         world.ingress.tls.len(),
         "seed {seed}"
     );
-    for (port, frontend) in &desired.frontends {
+    for (port, frontend) in &desired.listeners {
         let listener = observed.listener(*port).unwrap();
         assert_eq!(
             listener.policies.len(),
@@ -256,7 +256,7 @@ fn assert_exact(world: &World, seed: u64) {
         );
     }
     for pool in observed.pools() {
-        let backend = &desired.backends[&pool.name];
+        let backend = &desired.pools[&pool.name];
         assert_eq!(pool.addresses(), backend.members, "seed {seed}");
         assert_eq!(
             pool.monitor.as_ref().map(|monitor| &monitor.check),
@@ -272,7 +272,7 @@ fn assert_safe_steps(world: &mut World, seed: u64) {
     let is_new = world.observed.load_balancer.is_none();
     for _ in 0..1000 {
         let Some(planned) = world.step() else { return };
-        let context = format!("seed {seed}, after {:?}", planned.says);
+        let context = format!("seed {seed}, after {:?}", planned.description);
         assert_whole(&world.observed, &context);
         for (request, (before, after)) in requests().zip(before.iter().zip(&after)) {
             let now = answer(&world.observed, request);
@@ -368,7 +368,7 @@ fn the_order_in_which_the_cloud_lists_things_changes_no_plan() {
                 .plan()
                 .steps
                 .into_iter()
-                .map(|planned| planned.says)
+                .map(|planned| planned.description)
                 .sorted()
                 .collect_vec()
         };

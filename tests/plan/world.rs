@@ -6,16 +6,16 @@ use std::sync::{Arc, LazyLock};
 
 use jiff::Timestamp;
 use octavia_ingress_controller::balancer::{
-    Capabilities, Desired, Id, Identity, Observed, Owner, Site, Step, Version,
+    Capabilities, CreateOptions, Desired, Id, Identity, Observed, Owner, Step, Version,
 };
 use octavia_ingress_controller::certificate::Certificate;
 use octavia_ingress_controller::model::{
     HostRule, Ingress, Name, Node, PREFIX, Path, PathKind, PortRef, Resources, Service,
     ServiceKind, ServicePort, Target, Tls,
 };
-use octavia_ingress_controller::plan::{self, Context, Farewell, Obstacles, Plan, Planned};
+use octavia_ingress_controller::plan::{self, Context, Obstacles, Plan, Planned, ReclaimPolicy};
 use octavia_ingress_controller::translate::{
-    self, InUse, Input, Participant, Settings, Translation,
+    self, InUse, Input, ParsedIngress, Settings, Translation,
 };
 
 pub const TLS_HOSTS: [&str; 2] = ["a.test", "b.test"];
@@ -151,8 +151,8 @@ impl World {
             .retain(|_, value| !value.is_empty());
     }
 
-    fn participants(&self) -> Vec<Participant> {
-        let participant = |ingress| Participant {
+    fn participants(&self) -> Vec<ParsedIngress> {
+        let participant = |ingress| ParsedIngress {
             ingress,
             class: None,
             leaving: false,
@@ -191,9 +191,9 @@ impl World {
         let context = Context {
             identity: &self.identity,
             owner: &self.owner,
-            site: &Site {
+            site: &CreateOptions {
                 floating_network: Some("public".into()),
-                ..Site::default()
+                ..CreateOptions::default()
             },
             capabilities: &self.capabilities,
             published: &self.published,
@@ -209,7 +209,7 @@ impl World {
 
     pub fn removal(&self) -> Plan {
         let (address, keep_address) = translate::address(&self.owner, &self.participants());
-        let farewell = Farewell {
+        let reclaim = ReclaimPolicy {
             owner: &self.owner,
             address,
             keep_address,
@@ -217,7 +217,7 @@ impl World {
         plan::removal(
             &self.identity,
             &self.owner.key(),
-            Some(farewell),
+            Some(reclaim),
             &self.observed,
         )
     }
@@ -232,7 +232,7 @@ impl World {
     pub fn apply(&mut self, mut step: Step) {
         self.written += 1;
         if let Step::CreateLoadBalancer { tree, .. } = &mut step {
-            tree.head.vip = VIP.parse().ok();
+            tree.summary.vip = VIP.parse().ok();
         }
         let allocates = matches!(step, Step::AllocateFloatingIp { .. });
         self.observed
@@ -264,7 +264,7 @@ impl World {
     pub fn story(&mut self) -> Vec<String> {
         self.converge()
             .into_iter()
-            .map(|planned| planned.says)
+            .map(|planned| planned.description)
             .collect()
     }
 }

@@ -163,7 +163,13 @@ fn a_load_balancer_in_error_is_replaced_only_if_it_never_served_or_on_request() 
         [(false, "", true), (true, "", false), (true, "true", true)]
     {
         let mut world = serving(1);
-        world.observed.load_balancer.as_mut().unwrap().head.status = Status::Error;
+        world
+            .observed
+            .load_balancer
+            .as_mut()
+            .unwrap()
+            .summary
+            .status = Status::Error;
         world.has_served = has_served;
         world.annotate("replace-on-error", asked);
         assert_eq!(writes(&mut world), if replaced { (2, 0) } else { (0, 0) });

@@ -52,7 +52,7 @@ impl Cloud {
     /// What a worker reads. `is_named` tells whether its Ingresses name a floating IP.
     pub fn read(&self, key: &Key, is_named: impl Fn(IpAddr) -> bool) -> Observed {
         let load_balancer = self.balancers.get(key).cloned();
-        let port = (load_balancer.as_ref()).and_then(|it| it.head.vip_port.as_ref());
+        let port = (load_balancer.as_ref()).and_then(|it| it.summary.vip_port.as_ref());
         let ips = self.floating_ips.iter().filter(|ip| {
             ip.description.contains(key.as_str())
                 || (port.is_some() && ip.port.as_ref() == port)
@@ -67,19 +67,19 @@ impl Cloud {
             floating_ips: ips.cloned().collect(),
             certificates: secrets.clone().map(contents).collect(),
             secrets: secrets.cloned().collect(),
-            twins: Vec::new(),
+            duplicates: Vec::new(),
             load_balancer,
         }
     }
 
     pub fn attached(&self, lb: &LoadBalancer) -> Option<IpAddr> {
         let mut ips = self.floating_ips.iter();
-        (ips.find(|ip| ip.port == lb.head.vip_port)).map(|ip| ip.address)
+        (ips.find(|ip| ip.port == lb.summary.vip_port)).map(|ip| ip.address)
     }
 
     /// Whether the address leads to this load balancer.
     pub fn has_address(&self, key: &Key, address: Option<IpAddr>) -> bool {
-        let has = |lb: &LoadBalancer| lb.head.vip == address || self.attached(lb) == address;
+        let has = |lb: &LoadBalancer| lb.summary.vip == address || self.attached(lb) == address;
         address.is_some() && self.balancers.get(key).is_some_and(has)
     }
 
@@ -113,9 +113,9 @@ impl Cloud {
         };
         let rename = |it: &mut Id| *it = format!("{id}-{it}").into();
         let [high, low] = self.ids.to_be_bytes();
-        tree.head.vip = Some([10, 0, 16 + high, low].into());
-        tree.head.vip_port.iter_mut().for_each(rename);
-        rename(&mut tree.head.id);
+        tree.summary.vip = Some([10, 0, 16 + high, low].into());
+        tree.summary.vip_port.iter_mut().for_each(rename);
+        rename(&mut tree.summary.id);
         for pool in &mut tree.pools {
             rename(&mut pool.id);
             pool.monitor.iter_mut().for_each(|it| rename(&mut it.id));
@@ -147,7 +147,7 @@ impl Cloud {
             let old = self.balancers.remove(key);
             let new = after.load_balancer.filter(|_| !(fails && deletes(&step)));
             let mut lb = new.or(old).unwrap();
-            lb.head.status = status;
+            lb.summary.status = status;
             for member in lb.pools.iter_mut().flat_map(|it| &mut it.members) {
                 member.id.get_or_insert_with(|| self.id());
             }
@@ -167,7 +167,7 @@ impl Cloud {
             && job.step.locks()
             && !matches!(job.step, Step::DeleteLoadBalancer { .. })
         {
-            lb.head.status = Status::Active;
+            lb.summary.status = Status::Active;
             if job.fails {
                 put_in_error(lb, &job.step);
             }
@@ -220,7 +220,7 @@ pub fn objection(step: &Step, before: &Observed, after: &Observed) -> Option<&'s
         pools.chain(&listener.config.default_pool).all(has_pool)
             && listener.config.certificates.iter().all(has_secret)
     });
-    let status = before.head().map(|head| head.status);
+    let status = before.summary().map(|summary| summary.status);
     Some(match step {
         _ if !is_whole => "leaves a listener with a pool or a secret that does not exist",
         _ if step.locks() && status.is_some_and(Status::is_pending) => {
@@ -299,7 +299,7 @@ pub fn pool_of<'a>(step: &Step, observed: &'a Observed) -> Option<&'a Pool> {
 /// A write that fails stays in Octavia's database, with its object in ERROR.
 fn put_in_error(lb: &mut LoadBalancer, step: &Step) {
     let Some(id) = child(step) else {
-        lb.head.status = Status::Error;
+        lb.summary.status = Status::Error;
         return;
     };
     for pool in &mut lb.pools {

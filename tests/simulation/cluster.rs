@@ -310,7 +310,7 @@ impl Cluster {
 
     /// Returns whether it was made for the Ingress's present version, and so was written.
     pub fn patch(&mut self, patch: &Patch) -> bool {
-        let (Patch::Record(seen, _) | Patch::Status(seen, _)) = patch else {
+        let (Patch::State(seen, _) | Patch::Status(seen, _)) = patch else {
             panic!("no Ingress asks for a managed Service: {patch:?}");
         };
         let present = self.snapshot.ingresses.get(&seen.name);
@@ -321,9 +321,10 @@ impl Cluster {
             Patch::Status(_, address) => {
                 ingress.addresses = address.iter().map(IpAddr::to_string).collect();
             }
-            Patch::Record(_, state) => {
-                let is_held = state.is_some() && (ingress.is_held() || !ingress.deleting);
-                ingress.finalizers = Vec::from_iter(is_held.then(|| FINALIZER.to_owned()));
+            Patch::State(_, state) => {
+                let has_finalizer =
+                    state.is_some() && (ingress.has_finalizer() || !ingress.deleting);
+                ingress.finalizers = Vec::from_iter(has_finalizer.then(|| FINALIZER.to_owned()));
                 ingress.state.clone_from(state);
             }
             _ => {}

@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use octavia_ingress_controller::assign::{self, Assignment, History};
 use octavia_ingress_controller::balancer::{
-    FloatingIp, Identity, Key, Mark, Observed, Site, Status, Step,
+    CreateOptions, FloatingIp, Identity, Key, Mark, Observed, Status, Step,
 };
 use octavia_ingress_controller::plan::{Planned, Urgency};
 use octavia_ingress_controller::reconcile::{
-    Facts, Grace, Inputs, Memory, Mode, Reservations, State, claims, decide, patches,
+    Environment, Grace, Inputs, Memory, Mode, Reservations, State, claims, decide, patches,
 };
 use octavia_ingress_controller::schedule::{
     Action, Cause, Failures, Fault, Subject, Turns, next_action,
@@ -31,9 +31,9 @@ const MAX_ROUNDS: usize = 300;
 pub static IDENTITY: LazyLock<Identity> =
     LazyLock::new(|| Identity::new("prod", "id", "openstack"));
 static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-static SITE: LazyLock<Site> = LazyLock::new(|| Site {
+static SITE: LazyLock<CreateOptions> = LazyLock::new(|| CreateOptions {
     floating_network: Some("public".into()),
-    ..Site::default()
+    ..CreateOptions::default()
 });
 
 fn instant(time: Time) -> Instant {
@@ -100,7 +100,7 @@ impl Controller {
         let mut marked = Vec::new();
         if self.resync <= now {
             self.resync = now + RESYNC;
-            marked = survey(world);
+            marked = listing(world);
             marked.retain(|key| !self.workers.contains_key(key));
             let awaiting = self.workers.values_mut().filter(|it| it.awaits_resync);
             awaiting.for_each(|it| it.wake = Some(now));
@@ -185,7 +185,7 @@ impl Controller {
 }
 
 /// The load balancers that the cloud holds something for.
-fn survey(World { cloud, .. }: &World) -> Vec<Key> {
+fn listing(World { cloud, .. }: &World) -> Vec<Key> {
     let idle = cloud.floating_ips.iter().filter(|ip| ip.port.is_none());
     let marks = (idle.filter_map(|ip| Mark::in_description(&ip.description)))
         .chain((cloud.secrets.iter()).filter_map(|it| Mark::in_secret_name(&it.name)))
@@ -220,7 +220,7 @@ impl Worker {
             return Ok(Some(w.now));
         }
 
-        let facts = Facts {
+        let env = Environment {
             identity: &IDENTITY,
             settings: &Settings::default(),
             site: &SITE,
@@ -233,7 +233,7 @@ impl Worker {
             now: timestamp(w.now),
             instant: now,
         };
-        self.memory.observe(inputs, &self.observed, facts.now);
+        self.memory.observe(inputs, &self.observed, env.now);
         let state = State {
             key,
             inputs,
@@ -244,7 +244,7 @@ impl Worker {
             reserved: &shared.reservations.against(key, inputs),
             memory: &self.memory,
         };
-        let decision = decide(&facts, &state);
+        let decision = decide(&env, &state);
         shared.reservations.update(key, &decision);
         let (mode, plan) = (decision.mode, &decision.plan);
         w.show_plan(key, &decision);
@@ -252,14 +252,14 @@ impl Worker {
         self.awaits_resync = self.observed.floating_ips.iter().any(is_named);
         let dismantles = mode == Mode::Remove && (!plan.steps.is_empty() || plan.hold.is_some());
         let snapshot = &w.cluster.snapshot;
-        if dismantles && assign::is_needed(&IDENTITY, snapshot, &shared.history, key, facts.now) {
+        if dismantles && assign::is_needed(&IDENTITY, snapshot, &shared.history, key, env.now) {
             self.awaits_resync = true;
             return Ok(None);
         }
 
         let delays = self.grace.delays(inputs, &decision, &self.failures, now);
-        w.patch(&patches(&facts, &state, &decision, &delays))?;
-        let is_idle = (self.observed.head()).is_some_and(|head| !head.status.is_pending());
+        w.patch(&patches(&env, &state, &decision, &delays))?;
+        let is_idle = (self.observed.summary()).is_some_and(|summary| !summary.status.is_pending());
         if mode == Mode::Serve && is_idle && plan.is_serving() && delays.until.is_none() {
             self.failures.serving();
         }
@@ -282,8 +282,8 @@ impl Worker {
         self.turns.record(planned);
         let step = world.cloud.with_ids(planned.as_next());
         let replaces = matches!(step, Step::DeleteLoadBalancer { .. })
-            && (self.observed.head()).is_some_and(|head| head.status == Status::Error);
-        if let Some(cause) = world.write(key, &step, &planned.says, &self.observed)? {
+            && (self.observed.summary()).is_some_and(|summary| summary.status == Status::Error);
+        if let Some(cause) = world.write(key, &step, &planned.description, &self.observed)? {
             self.failed(planned, cause, world.now);
             return Ok(Some(world.now));
         }

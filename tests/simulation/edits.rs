@@ -1,7 +1,7 @@
 //! What tenants and operators do in one seed.
 
 use fastrand::Rng;
-use octavia_ingress_controller::assign::{Placement, Record};
+use octavia_ingress_controller::assign::{Placement, StateAnnotation};
 use octavia_ingress_controller::balancer::Owner;
 use octavia_ingress_controller::model::{Ingress, Name, PathKind};
 
@@ -396,14 +396,14 @@ impl Play<'_> {
                 (ingress.state, ingress.finalizers) = Default::default();
                 return;
             }
-            let mut record = Record::of(ingress).unwrap_or_else(|| Record {
+            let mut record = StateAnnotation::of(ingress).unwrap_or_else(|| StateAnnotation {
                 ingress: name.to_string(),
                 cluster: "prod".into(),
                 class: "openstack".into(),
                 asked: ingress.class_name.clone(),
                 // A class that is gone freezes its Ingress, which a tenant can also do by a typo.
                 ingress_class: (!is_plain).then(|| "shared".into()),
-                ..Record::default()
+                ..StateAnnotation::default()
             });
             let group = Owner::ClassGroup { name: "all".into() };
             if record.placement(&group).is_none() {

@@ -201,7 +201,7 @@ impl Write<'_> {
         {
             return Ok(());
         }
-        let address = before.floating_ip.or(self.observed.head().unwrap().vip);
+        let address = before.floating_ip.or(self.observed.summary().unwrap().vip);
         let content = self.wishes.members().find(|it| {
             it.is_served_as_asked(owner, before) && world.cluster.address(&it.name) == address
         });
@@ -222,11 +222,11 @@ impl Write<'_> {
 
     /// Promises 8 and 9.
     fn check_addresses(&self, world: &World) -> Checked {
-        let (owner, head) = (self.wishes.owner, self.observed.head());
+        let (owner, summary) = (self.wishes.owner, self.observed.summary());
         let mut bound = self.wishes.members().filter(|it| it.must_be_on(owner));
         let find = |id: &Id| world.cloud.floating_ips.iter().find(|it| it.id == *id);
         match self.step {
-            Step::DeleteLoadBalancer { .. } if head.unwrap().status != Status::Error => {
+            Step::DeleteLoadBalancer { .. } if summary.unwrap().status != Status::Error => {
                 if let Some(tenant) = bound.next() {
                     return broken(8, format!("{} loses its load balancer", tenant.name));
                 }
@@ -272,7 +272,7 @@ impl Write<'_> {
         if ip.port.is_none() {
             return Ok(());
         }
-        let status = self.observed.head().map(|it| it.status);
+        let status = self.observed.summary().map(|it| it.status);
         match unanswered(&self.wishes, self.before, |_| true) {
             _ if status != Some(Status::Active) => broken(8, "the load balancer is not built yet"),
             Some(request) if !self.wishes.may_be_frozen() => {
@@ -384,7 +384,7 @@ pub fn check_rest(world: &World, owner: &Owner) -> Checked {
             }
         }
     }
-    match observed.head().filter(|_| lodgers.is_empty()) {
+    match observed.summary().filter(|_| lodgers.is_empty()) {
         Some(_) => broken(9, format!("the load balancer of {owner} is left behind")),
         None => Ok(()),
     }
@@ -396,7 +396,7 @@ pub fn check_nothing_is_left(world: &World) -> Checked {
     let ips = (cloud.floating_ips.iter()).filter(|it| !world.named.contains(&it.address));
     let ids = (ips.map(|it| &it.id))
         .chain(cloud.secrets.iter().map(|it| &it.id))
-        .chain(cloud.balancers.values().map(|it| &it.head.id));
+        .chain(cloud.balancers.values().map(|it| &it.summary.id));
     let ids = ids.filter(|it| !world.is_foreign(it)).map(Id::to_string);
     let ingresses = cluster.snapshot.ingresses.keys().map(ToString::to_string);
     match ids.chain(ingresses).join(", ") {

@@ -112,7 +112,7 @@ impl Traffic {
             floating_ip,
             allowed: BTreeMap::new(),
         };
-        let Some(lb) = lb.filter(|it| it.head.status != Status::Error) else {
+        let Some(lb) = lb.filter(|it| it.summary.status != Status::Error) else {
             return traffic;
         };
         let forward = |id: Option<&Id>| {

@@ -124,7 +124,7 @@ impl World {
             let (owner, hold, refusal) = (self.owner(key), &plan.hold, &plan.refusal);
             self.log(format_args!("    {owner}: {mode:?} {hold:?} {refusal:?}"));
             for it in &plan.steps {
-                let (readiness, urgency, says) = (it.readiness, it.urgency, &it.says);
+                let (readiness, urgency, says) = (it.readiness, it.urgency, &it.description);
                 self.log(format_args!("      {readiness:?} {urgency:?}: {says}"));
             }
         }

@@ -1,8 +1,8 @@
 //! Load balancers that the Go controller built.
 
 use octavia_ingress_controller::balancer::{
-    Action, Compare, Field, Head, Listener, ListenerCertificate, ListenerConfig, LoadBalancer,
-    Policy, PolicyConfig, Port, Rule, StoredRule, StoredSecret,
+    Action, Compare, Field, Listener, ListenerCertificate, ListenerConfig, LoadBalancer, Policy,
+    PolicyConfig, Port, Rule, StoredRule, StoredSecret, Summary,
 };
 use octavia_ingress_controller::model::{Ingress, PathKind, Tls};
 
@@ -55,9 +55,9 @@ fn left_by_go(port: Port, compare: Compare, host_rule: &str) -> World {
     };
     let mut world = World::new();
     world.observed.load_balancer = Some(LoadBalancer {
-        head: Head {
+        summary: Summary {
             name: "kube_ingress_prod_default_web".into(),
-            ..Head::default()
+            ..Summary::default()
         },
         listeners: vec![Listener {
             id: "listener".into(),
@@ -127,7 +127,7 @@ fn a_serving_port_80_goes_on_serving_until_a_redirect_is_asked_for_and_possible(
 #[test]
 fn the_listener_keeps_its_headers_and_protocols() {
     let desired = left_with_https().translate().desired;
-    assert_eq!(desired.frontends[&Port::Https].settings, Default::default());
+    assert_eq!(desired.listeners[&Port::Https].settings, Default::default());
 }
 
 #[test]
@@ -136,12 +136,12 @@ fn its_secret_serves_on_api_2_0_unless_it_is_gone() {
     world.api = 0;
     let desired = world.translate().desired;
     let last_good = ListenerCertificate::LastGood("secret".into());
-    assert_eq!(desired.frontends[&Port::Https].certificates, [last_good]);
+    assert_eq!(desired.listeners[&Port::Https].certificates, [last_good]);
     assert!(!desired.awaits_certificate);
 
     world.observed.secrets.clear();
     let desired = world.translate().desired;
-    assert!(desired.frontends.is_empty() && desired.awaits_certificate);
+    assert!(desired.listeners.is_empty() && desired.awaits_certificate);
 }
 
 #[test]

@@ -130,7 +130,7 @@ fn the_chain_is_put_in_order_and_counts_for_the_fingerprint() {
 
 #[test]
 fn a_bundle_reads_back_as_the_certificate_that_it_was_made_from() {
-    let facts = |it: &Certificate| {
+    let env = |it: &Certificate| {
         let flags = (it.has_common_name, it.key_proven);
         (
             it.clone(),
@@ -146,7 +146,7 @@ fn a_bundle_reads_back_as_the_certificate_that_it_was_made_from() {
         for files in ["leaf.crt", "unrelated.crt root.crt leaf.crt middle.crt"] {
             let made = parse(&workshop.read(files), &workshop.read("leaf.key")).unwrap();
             let read = Certificate::from_pkcs12(made.pkcs12()).unwrap();
-            assert_eq!(facts(&read), facts(&made));
+            assert_eq!(env(&read), env(&made));
         }
     }
 }

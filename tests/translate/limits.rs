@@ -29,7 +29,7 @@ fn an_ingress_at_the_limits_is_served_whole() {
     let translation = world.translate();
     assert_eq!(translation.problems, []);
     assert_eq!(
-        translation.desired.frontends[&Port::Http].routes.len(),
+        translation.desired.listeners[&Port::Http].routes.len(),
         MAX_ROUTES
     );
 }
@@ -100,7 +100,7 @@ fn a_pool_past_the_limit_keeps_its_members_when_more_nodes_join() {
         world.add(sized("web", 1, 1));
         let mut translation = world.translate();
         assert_eq!(translation.problems[0].reason, Reason::LimitExceeded);
-        translation.desired.backends.pop_first().unwrap().1.members
+        translation.desired.pools.pop_first().unwrap().1.members
     };
     assert_eq!(members(1_000).len(), MAX_MEMBERS);
     assert_eq!(members(1_000), members(1_100));

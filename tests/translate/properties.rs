@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use jiff::Timestamp;
-use octavia_ingress_controller::balancer::{Affinity, Check, Port};
+use octavia_ingress_controller::balancer::{Affinity, HealthCheck, Port};
 use octavia_ingress_controller::model::annotations::{GUARDS, KNOWN, UNENFORCED};
 use octavia_ingress_controller::model::{
     Ingress, IngressClass, NGINX_PREFIX, Name, PREFIX, PathKind, Target, Tls,
@@ -276,7 +276,7 @@ fn any_host_or_path_stays_text_or_is_reported() {
         let translation = world_of(&ingresses).translate();
         if let [problem] = &translation.problems[..] {
             assert_eq!(problem.reason, Reason::InvalidRoute);
-            assert!(translation.desired.backends.is_empty(), "seed {seed}");
+            assert!(translation.desired.pools.is_empty(), "seed {seed}");
             continue;
         }
         served += 1;
@@ -340,8 +340,8 @@ fn no_annotation_causes_a_panic_or_carries_syntax_to_haproxy() {
                 .iter()
                 .all(|p| is_about(&p.ingress) && p.message.len() < 2_500)
         );
-        for backend in translation.desired.backends.into_values() {
-            if let Some(Check::Http { path } | Check::Https { path }) = backend.check {
+        for backend in translation.desired.pools.into_values() {
+            if let Some(HealthCheck::Http { path } | HealthCheck::Https { path }) = backend.check {
                 texts.push(path);
             }
             if let Some(Affinity::AppCookie(cookie)) = backend.settings.affinity {

@@ -2,9 +2,9 @@
 
 use itertools::Itertools;
 use octavia_ingress_controller::balancer::{
-    Action, Backend, Frontend, ListenerCertificate, Observed, Port, Route, Rule,
+    Action, DesiredListener, DesiredPool, ListenerCertificate, Observed, Port, Route, Rule,
 };
-use octavia_ingress_controller::model::{NGINX_PREFIX, PREFIX, Twin};
+use octavia_ingress_controller::model::{ManagedService, NGINX_PREFIX, PREFIX};
 use octavia_ingress_controller::translate::Translation;
 
 pub fn render(translation: &Translation, before: &Observed) -> String {
@@ -21,11 +21,13 @@ pub fn render(translation: &Translation, before: &Observed) -> String {
         .collect();
     let mut lines = vec![format!("address {:?}{flags}", desired.address)];
     lines.extend(desired.flavor_id.iter().map(|id| format!("flavor {id}")));
-    for (port, wanted) in &desired.frontends {
+    for (port, wanted) in &desired.listeners {
         lines.extend(frontend(*port, wanted, before));
     }
-    lines.extend(desired.backends.iter().map(|(name, b)| pool(name, b)));
-    lines.extend((translation.twins.iter()).map(|t| twin(t, translation.stale_twins.contains(t))));
+    lines.extend(desired.pools.iter().map(|(name, b)| pool(name, b)));
+    lines.extend(
+        (translation.services.iter()).map(|t| twin(t, translation.stale_services.contains(t))),
+    );
     lines.extend(
         translation
             .left_out
@@ -46,7 +48,7 @@ pub fn render(translation: &Translation, before: &Observed) -> String {
     lines.join("\n").replace("kube_ingress_", "")
 }
 
-fn frontend(port: Port, frontend: &Frontend, before: &Observed) -> Vec<String> {
+fn frontend(port: Port, frontend: &DesiredListener, before: &Observed) -> Vec<String> {
     let settings = &frontend.settings;
     let mut head = vec![format!("port {}", port.number())];
     let headers = settings.forwarded_headers.iter();
@@ -112,8 +114,8 @@ fn route(route: &Route) -> String {
     format!("  {rules} -> {action}{namespace}")
 }
 
-fn pool(name: &str, backend: &Backend) -> String {
-    let usual = Backend::default();
+fn pool(name: &str, backend: &DesiredPool) -> String {
+    let usual = DesiredPool::default();
     let mut words = vec![format!(
         "pool {name} [{}]",
         backend.members.iter().join(" ")
@@ -125,7 +127,7 @@ fn pool(name: &str, backend: &Backend) -> String {
     words.join(" ")
 }
 
-fn twin(twin: &Twin, stale: bool) -> String {
+fn twin(twin: &ManagedService, stale: bool) -> String {
     let ports = twin
         .ports
         .iter()

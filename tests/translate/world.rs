@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use jiff::Timestamp;
 use octavia_ingress_controller::balancer::{
-    Action, Capabilities, Identity, Observed, Owner, Port, Site, Version,
+    Action, Capabilities, CreateOptions, Identity, Observed, Owner, Port, Version,
 };
 use octavia_ingress_controller::certificate::Certificate;
 use octavia_ingress_controller::cluster::overlay;
@@ -16,7 +16,7 @@ use octavia_ingress_controller::model::{
 };
 use octavia_ingress_controller::plan::{self, Context, Obstacles};
 use octavia_ingress_controller::translate::{
-    self, InUse, Input, Participant, Settings, Translation,
+    self, InUse, Input, ParsedIngress, Settings, Translation,
 };
 use rcgen::{CertificateParams, DnType, KeyPair};
 
@@ -87,8 +87,8 @@ impl World {
         (self.cluster.ingresses).insert(ingress.name.clone(), ingress.into());
     }
 
-    pub fn participants(&self) -> Vec<Participant> {
-        let participant = |ingress: &Arc<Ingress>| Participant {
+    pub fn participants(&self) -> Vec<ParsedIngress> {
+        let participant = |ingress: &Arc<Ingress>| ParsedIngress {
             ingress: Arc::clone(ingress),
             class: self.cluster.classes.values().next().cloned(),
             leaving: self.leaving.contains(&ingress.name),
@@ -97,7 +97,7 @@ impl World {
     }
 
     pub fn owner(&self) -> Owner {
-        let asked = |p: &Participant| translate::owner(&p.ingress, p.class.as_deref());
+        let asked = |p: &ParsedIngress| translate::owner(&p.ingress, p.class.as_deref());
         let first = || self.participants().iter().find_map(asked).unwrap();
         self.owner.clone().unwrap_or_else(first)
     }
@@ -106,7 +106,7 @@ impl World {
         self.translate_for(&self.participants())
     }
 
-    fn in_use(&self, owner: &Owner, participants: &[Participant]) -> InUse {
+    fn in_use(&self, owner: &Owner, participants: &[ParsedIngress]) -> InUse {
         let usage = translate::Usage {
             owner,
             participants,
@@ -118,7 +118,7 @@ impl World {
     }
 
     /// Gives it only what `references` names, so every test checks that this is enough.
-    pub fn translate_for(&self, participants: &[Participant]) -> Translation {
+    pub fn translate_for(&self, participants: &[ParsedIngress]) -> Translation {
         let (owner, all) = (&self.owner(), &self.cluster.resources);
         let in_use = &self.in_use(owner, participants);
         let (services, interest) =
@@ -152,9 +152,9 @@ impl World {
         let context = Context {
             identity: &Identity::new("prod", "id", "openstack"),
             owner: &owner,
-            site: &Site {
+            site: &CreateOptions {
                 floating_network: Some("public".into()),
-                ..Site::default()
+                ..CreateOptions::default()
             },
             capabilities: &Capabilities::of(Version(self.api)),
             published: &BTreeSet::new(),
@@ -170,23 +170,27 @@ impl World {
             let Some(planned) = plan.steps.into_iter().next() else {
                 break;
             };
-            assert!(round < 1_000, "no end to: {}", planned.says);
+            assert!(round < 1_000, "no end to: {}", planned.description);
             self.writes += 1;
             self.observed.apply(
                 planned
                     .step
                     .created_as(format!("id-{}", self.writes).into()),
             );
-            let head = self.observed.load_balancer.as_mut().map(|lb| &mut lb.head);
-            if let Some(head) = head {
-                head.status = Default::default();
-                head.vip_port = Some("vip".into());
+            let summary = self
+                .observed
+                .load_balancer
+                .as_mut()
+                .map(|lb| &mut lb.summary);
+            if let Some(summary) = summary {
+                summary.status = Default::default();
+                summary.vip_port = Some("vip".into());
             }
             assert_eq!(
                 self.translate().desired,
                 translation.desired,
                 "after: {}",
-                planned.says
+                planned.description
             );
         }
         self.owner = Some(owner);
@@ -196,7 +200,7 @@ impl World {
 
 /// What becomes of a request: `refused`, `503`, a redirect, or the label of a pool.
 pub fn answer(translation: &Translation, port: Port, host: &str, path: &str) -> String {
-    let Some(frontend) = translation.desired.frontends.get(&port) else {
+    let Some(frontend) = translation.desired.listeners.get(&port) else {
         return "refused".into();
     };
     let policies = frontend.routes.iter().map(|r| (&r.rules, &r.action));
@@ -205,7 +209,7 @@ pub fn answer(translation: &Translation, port: Port, host: &str, path: &str) -> 
         Some(action) => action.pool(),
         None => frontend.default_backend.as_ref(),
     };
-    let backend = pool.map(|pool| &translation.desired.backends[pool]);
+    let backend = pool.map(|pool| &translation.desired.pools[pool]);
     let backend = backend.filter(|backend| !backend.members.is_empty());
     backend.map_or("503".into(), |backend| backend.label.clone())
 }

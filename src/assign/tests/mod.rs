@@ -3,7 +3,7 @@ mod records;
 use jiff::SignedDuration;
 
 use super::*;
-use crate::balancer::{Head, Id, LoadBalancer, Observed, Origin};
+use crate::balancer::{Id, LoadBalancer, Observed, Origin, Summary};
 use crate::model::{CONTROLLER, FINALIZER, HostRule, IngressClass, Name, PREFIX};
 
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
@@ -103,7 +103,7 @@ impl World {
                         .clone()
                         .served(&assignment.owner, &id, "project", Some(retire_at));
                 let address = Some([192, 0, 2, 1].into());
-                let record = Record { address, ..record };
+                let record = StateAnnotation { address, ..record };
                 let ingress = self.ingress(&claim.ingress().name.name);
                 ingress.state = record.encode();
                 ingress.finalizers = vec![FINALIZER.into()];
@@ -130,7 +130,7 @@ impl World {
                 .iter()
                 .map(|c| (c, "departed"))
                 .chain(a.frozen.iter().map(|(c, _)| (c, "frozen")));
-            let line = |(claim, role): (&Claim, _)| {
+            let line = |(claim, role): (&AssignedIngress, _)| {
                 format!("{}: {} {role}", a.owner, claim.ingress().name.name)
             };
             served.chain(others).map(line).collect::<Vec<_>>()
@@ -416,13 +416,13 @@ fn another_controllers_address_does_not_make_a_load_balancer_one_that_has_served
         let description = world
             .identity
             .load_balancer_description(&assignment.owner, Origin::Created);
-        let head = Head {
+        let summary = Summary {
             description,
             vip: vip.parse().ok(),
-            ..Head::default()
+            ..Summary::default()
         };
         let load_balancer = Some(LoadBalancer {
-            head,
+            summary,
             ..LoadBalancer::default()
         });
         assert_eq!(

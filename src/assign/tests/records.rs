@@ -5,7 +5,7 @@ use super::*;
 #[test]
 fn a_forged_record_reaches_no_other_namespace() {
     let mut world = serving_web();
-    let mut record = Record::of(world.ingress("web")).unwrap();
+    let mut record = StateAnnotation::of(world.ingress("web")).unwrap();
     record
         .placements
         .push(Placement::new(Owner::alone(&Name::new("bank", "vault"))));
@@ -24,7 +24,7 @@ fn a_stored_record_reads_and_writes_the_same() {
     let mut world = World::new();
     world.ingress("web").state = Some(stored.into());
     assert_eq!(
-        Record::of(world.ingress("web"))
+        StateAnnotation::of(world.ingress("web"))
             .unwrap()
             .encode()
             .as_deref(),
@@ -45,7 +45,9 @@ fn a_record_of_the_first_release_reads() {
         ..Placement::new(Owner::ClassGroup { name: "all".into() })
     };
     assert_eq!(
-        Record::of(world.ingress("web")).unwrap().placements,
+        StateAnnotation::of(world.ingress("web"))
+            .unwrap()
+            .placements,
         [expected]
     );
 }
@@ -103,10 +105,10 @@ fn a_forged_record_gets_no_ingress_onto_a_load_balancer() {
         world.ingress("web").class_name = Some("shared".into());
         world.serve_all();
         world.read_cloud();
-        let forged = Record {
+        let forged = StateAnnotation {
             ingress: "shop/intruder".into(),
             asked: Some(class.into()),
-            ..Record::of(world.ingress("web")).unwrap()
+            ..StateAnnotation::of(world.ingress("web")).unwrap()
         };
         let intruder = world.ingress("intruder");
         (intruder.class_name, intruder.state) = (Some(class.into()), forged.encode());

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::balancer::{
-    FirewallStep, FloatingIp, Head, Identity, Key, Mark, Observed, Status, Step, StoredSecret,
+    FloatingIp, Identity, Key, Mark, Observed, SecurityGroupStep, Status, Step, StoredSecret,
+    Summary,
 };
 use crate::cli::output::DOUBTFUL;
 use crate::plan::{self, Planned};
@@ -14,7 +15,7 @@ pub struct Inventory {
     /// One list for each load balancer. A step is taken only if those before it have worked.
     pub removals: Vec<Vec<Planned>>,
     /// These come last, as the load balancers need the group while they serve.
-    pub firewall: Vec<FirewallStep>,
+    pub firewall: Vec<SecurityGroupStep>,
     /// They have our mark, and stay all the same.
     spared: Vec<FloatingIp>,
 }
@@ -22,19 +23,19 @@ pub struct Inventory {
 impl Inventory {
     pub fn new(
         identity: &Identity,
-        heads: Vec<Head>,
+        summaries: Vec<Summary>,
         floating_ips: Vec<FloatingIp>,
         secrets: Vec<StoredSecret>,
-        firewall: Vec<FirewallStep>,
+        firewall: Vec<SecurityGroupStep>,
     ) -> Self {
         let key = |mark: Option<Mark>| Some(mark.filter(|mark| identity.owns(mark))?.key);
         let mut ours: BTreeMap<Key, Observed> = BTreeMap::new();
-        for head in heads {
-            if let Some(key) = key(head.mark()) {
+        for summary in summaries {
+            if let Some(key) = key(summary.mark()) {
                 // The plan would stop at one that is pending, where `cleanup` waits and goes on.
                 let status = Status::Active;
-                let head = Head { status, ..head };
-                ours.entry(key).or_default().twins.push(head);
+                let summary = Summary { status, ..summary };
+                ours.entry(key).or_default().duplicates.push(summary);
             }
         }
         for ip in floating_ips {
@@ -73,7 +74,7 @@ impl Inventory {
 impl fmt::Display for Inventory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for planned in self.removals.iter().flatten() {
-            writeln!(f, "{}", planned.says)?;
+            writeln!(f, "{}", planned.description)?;
         }
         for step in &self.firewall {
             writeln!(f, "{step}")?;
@@ -108,15 +109,15 @@ mod tests {
     }
 
     /// A pending load balancer with an address and a certificate, and two more addresses.
-    fn objects(identity: &Identity, n: u8) -> (Head, [FloatingIp; 3], StoredSecret) {
+    fn objects(identity: &Identity, n: u8) -> (Summary, [FloatingIp; 3], StoredSecret) {
         let web = owner("web");
-        let head = Head {
+        let summary = Summary {
             id: format!("lb-{n}").into(),
             name: identity.load_balancer_name(&web),
             description: identity.load_balancer_description(&web, Origin::Created),
             status: Status::Updating,
             vip_port: Some(format!("port-{n}").into()),
-            ..Head::default()
+            ..Summary::default()
         };
         let ip = |last: u8, name, kept, port| FloatingIp {
             id: format!("ip-{n}-{last}").into(),
@@ -125,7 +126,7 @@ mod tests {
             port,
         };
         let ips = [
-            ip(1, "web", false, head.vip_port.clone()),
+            ip(1, "web", false, summary.vip_port.clone()),
             ip(2, "kept", true, None),
             ip(3, "moved", false, Some("a-server".into())),
         ];
@@ -133,7 +134,7 @@ mod tests {
             id: format!("secret-{n}").into(),
             name: identity.secret_name(&web, "shop/tls", "ab"),
         };
-        (head, ips, secret)
+        (summary, ips, secret)
     }
 
     #[test]
@@ -141,15 +142,15 @@ mod tests {
         let us = Identity::new("prod", "one", "openstack");
         let other_cluster = Identity::new("prod", "two", "openstack");
         let other_controller = Identity::new("edge", "one", "edge");
-        let (mut heads, mut ips, mut secrets) = (vec![Head::default()], vec![], vec![]);
+        let (mut summaries, mut ips, mut secrets) = (vec![Summary::default()], vec![], vec![]);
         for (identity, n) in [(&us, 113), (&other_cluster, 2), (&other_controller, 3)] {
-            let (head, its_ips, secret) = objects(identity, n);
-            heads.push(head);
+            let (summary, its_ips, secret) = objects(identity, n);
+            summaries.push(summary);
             ips.extend(its_ips);
             secrets.push(secret);
         }
-        let firewall = vec![FirewallStep::DeleteGroup { id: "group".into() }];
-        let inventory = Inventory::new(&us, heads, ips, secrets, firewall);
+        let firewall = vec![SecurityGroupStep::DeleteGroup { id: "group".into() }];
+        let inventory = Inventory::new(&us, summaries, ips, secrets, firewall);
         assert_eq!(inventory.steps(), 4);
         insta::assert_snapshot!(plain(inventory));
     }

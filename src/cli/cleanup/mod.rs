@@ -13,7 +13,7 @@ use tracing::{error, warn};
 
 use super::output::{count, print, say};
 use super::{Error, controller, setup};
-use crate::balancer::{Head, Id, Identity, Status, Step};
+use crate::balancer::{Id, Identity, Status, Step, Summary};
 use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::openstack::{self, Cloud, Kind};
@@ -55,8 +55,8 @@ pub async fn run(path: &Path, yes: bool) -> Result<(), Error> {
     };
     outcomes.into_iter().collect::<Result<(), _>>()?;
     // Planned again, as the ports may have moved on to another revision by now.
-    for step in reconcile::firewall_removal(&identity, &cloud).await? {
-        let outcome = cloud.execute_firewall(&step).err_into().await;
+    for step in reconcile::security_group_removal(&identity, &cloud).await? {
+        let outcome = cloud.execute_security_group(&step).err_into().await;
         sweep.report(&step, outcome)?;
     }
     Ok(())
@@ -94,13 +94,13 @@ async fn take_inventory(identity: &Identity, cloud: &Cloud) -> Result<Inventory,
             all => all,
         }
     };
-    let (heads, ips, secrets, firewall) = tokio::try_join!(
+    let (summaries, ips, secrets, firewall) = tokio::try_join!(
         cloud.load_balancers(),
         cloud.floating_ips(),
         secrets,
-        reconcile::firewall_removal(identity, cloud)
+        reconcile::security_group_removal(identity, cloud)
     )?;
-    Ok(Inventory::new(identity, heads, ips, secrets, firewall))
+    Ok(Inventory::new(identity, summaries, ips, secrets, firewall))
 }
 
 struct Sweep<'a> {
@@ -112,7 +112,12 @@ struct Sweep<'a> {
 
 impl Sweep<'_> {
     async fn remove(&self, steps: &[Planned]) -> Result<(), Error> {
-        for Planned { step, says, .. } in steps {
+        for Planned {
+            step,
+            description: says,
+            ..
+        } in steps
+        {
             self.report(says, self.take(step).await)?;
         }
         Ok(())
@@ -122,25 +127,25 @@ impl Sweep<'_> {
         let Step::DeleteLoadBalancer { id } = step else {
             return Ok(self.cloud.execute(step).await.map(drop)?);
         };
-        let mut head = self.cloud.load_balancer(id).await?;
-        if let Some(pending) = head.take_if(|head| head.status.is_pending()) {
-            head = self.settled(id, pending.status).await?;
+        let mut summary = self.cloud.load_balancer(id).await?;
+        if let Some(pending) = summary.take_if(|summary| summary.status.is_pending()) {
+            summary = self.settled(id, pending.status).await?;
         }
-        if head.is_none() {
+        if summary.is_none() {
             return Ok(());
         }
         self.cloud.execute(step).await?;
         match self.settled(id, Status::Deleting).await? {
-            Some(head) => Err(stays(id, head.status)),
+            Some(summary) => Err(stays(id, summary.status)),
             None => Ok(()),
         }
     }
 
     /// The load balancer once it is no longer pending, or `None` once it is gone.
-    async fn settled(&self, id: &Id, pending: Status) -> Result<Option<Head>, Error> {
+    async fn settled(&self, id: &Id, pending: Status) -> Result<Option<Summary>, Error> {
         let settled = self.poller.watch(id.clone(), pending, None, Haste::Prompt);
         match timeout(LONGEST_WAIT, settled).await {
-            Ok(Ok(head)) => Ok(head?),
+            Ok(Ok(summary)) => Ok(summary?),
             _ => Err(stays(id, pending)),
         }
     }

@@ -11,7 +11,7 @@ use itertools::Itertools;
 use super::output::print;
 use super::{Error, controller, setup};
 use crate::metrics::Metrics;
-use crate::reconcile::{Reconciler, Survey};
+use crate::reconcile::{Listing, Reconciler};
 use report::{Report, Section};
 
 const MAX_FILE_MIB: u64 = 16;
@@ -29,14 +29,14 @@ pub async fn run(path: &Path, files: &[PathBuf]) -> Result<bool, Error> {
     let reconciler = Reconciler::new(&config, &id, cluster.clone(), cloud.clone(), metrics);
 
     // The cloud first, or a load balancer made between the two reads would look like garbage.
-    let survey = Survey::take(&reconciler.identity, &cloud).await?;
+    let listing = Listing::take(&reconciler.identity, &cloud).await?;
     let mut snapshot = cluster.snapshot_now().await?;
     let mut previewed = Vec::new();
     for (file, manifests) in files.iter().zip(&manifests) {
         let names = cluster.overlay(&mut snapshot, manifests);
         previewed.extend(names.map_err(|error| unusable(file, error))?);
     }
-    let inspections = reconciler.inspect(&mut snapshot, &survey).await?;
+    let inspections = reconciler.inspect(&mut snapshot, &listing).await?;
     let mut sections = Vec::new();
     for (key, inspection) in &inspections {
         reconciler.foresee_access(key, inspection);

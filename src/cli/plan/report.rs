@@ -6,10 +6,10 @@ use std::fmt;
 use itertools::Itertools;
 
 use crate::assign::Assignment;
-use crate::balancer::{FirewallStep, Key, Pool};
+use crate::balancer::{Key, Pool, SecurityGroupStep};
 use crate::cli::output::{DOUBTFUL, HEADING, count};
 use crate::cluster::overlay::UNALLOCATED_NODE_PORT;
-use crate::model::{Name, Twin};
+use crate::model::{ManagedService, Name};
 use crate::plan::{Plan, Readiness};
 use crate::reconcile::{Decision, Inputs, Inspection, Mode, Warning};
 use crate::translate::Translation;
@@ -32,7 +32,7 @@ pub struct Section {
 impl Report {
     pub fn new(
         load_balancers: Vec<Section>,
-        firewall: &[FirewallStep],
+        firewall: &[SecurityGroupStep],
         notes: Vec<String>,
     ) -> Self {
         let settled = load_balancers.iter().filter(|it| it.is_empty()).count();
@@ -63,11 +63,11 @@ impl Section {
             decision,
         }: &Inspection,
     ) -> Self {
-        let whereabouts = match observed.head() {
-            Some(head) if head.mark().is_none() => {
-                format!("load balancer {}, built by the Go controller", head.id)
+        let whereabouts = match observed.summary() {
+            Some(summary) if summary.mark().is_none() => {
+                format!("load balancer {}, built by the Go controller", summary.id)
             }
-            Some(head) => format!("load balancer {}, {}", head.id, head.status.as_str()),
+            Some(summary) => format!("load balancer {}, {}", summary.id, summary.status.as_str()),
             None => "no load balancer".into(),
         };
         let mut section = Self {
@@ -81,7 +81,7 @@ impl Section {
             ..
         } = decision;
         if *mode == Mode::Serve {
-            let twins = translation.stale_twins.iter();
+            let twins = translation.stale_services.iter();
             let twins = twins.map(|twin| format!("write the NodePort Service {}", twin.name));
             section.steps.extend(twins);
         }
@@ -89,7 +89,7 @@ impl Section {
         match (mode, &inputs.assignment) {
             (Mode::Serve, Some(assignment)) => {
                 section.add_addresses(&assignment.without(&decision.elsewhere), translation, plan);
-                section.add_unused_twins(key, inputs, &translation.twins, observed.pools());
+                section.add_unused_twins(key, inputs, &translation.services, observed.pools());
             }
             (Mode::Remove, _) => section.add_unused_twins(key, inputs, &[], &[]),
             _ => {}
@@ -126,7 +126,8 @@ impl Section {
             .steps
             .iter()
             .filter(|it| it.readiness != Readiness::Blocked);
-        self.steps.extend(steps.map(|planned| planned.says.clone()));
+        self.steps
+            .extend(steps.map(|planned| planned.description.clone()));
         let hold = plan.hold.iter().filter(|it| it.is_passing());
         self.problems
             .extend(hold.map(|why| format!("the steps end here: {why}")));
@@ -142,8 +143,14 @@ impl Section {
         }
     }
 
-    fn add_unused_twins(&mut self, key: &Key, inputs: &Inputs, needed: &[Twin], pools: &[Pool]) {
-        let unused = inputs.unused_twins(key, needed, pools);
+    fn add_unused_twins(
+        &mut self,
+        key: &Key,
+        inputs: &Inputs,
+        needed: &[ManagedService],
+        pools: &[Pool],
+    ) {
+        let unused = inputs.unused_services(key, needed, pools);
         self.steps
             .extend(unused.map(|(name, _)| format!("delete the NodePort Service {name}")));
     }
@@ -215,20 +222,20 @@ mod tests {
 
     use super::*;
     use crate::assign::History;
-    use crate::balancer::{Head, Identity, LoadBalancer, Observed};
+    use crate::balancer::{Identity, LoadBalancer, Observed, Summary};
     use crate::cli::output::plain;
     use crate::cluster::overlay;
     use crate::plan::{self, Hold, Refusal};
     use crate::translate::Settings;
 
     fn inspection(inputs: &Inputs, decision: Decision) -> Inspection {
-        let head = Head {
+        let summary = Summary {
             id: "lb".into(),
             name: "web".into(),
-            ..Head::default()
+            ..Summary::default()
         };
         let load_balancer = LoadBalancer {
-            head,
+            summary,
             ..LoadBalancer::default()
         };
         let observed = Observed {
@@ -294,7 +301,7 @@ mod tests {
             inspection(inputs, serving),
         ];
         let sections = inspections.iter().map(|it| Section::new(key, it)).collect();
-        let firewall = [FirewallStep::DeleteGroup { id: "group".into() }];
+        let firewall = [SecurityGroupStep::DeleteGroup { id: "group".into() }];
         let notes = notes("openstack", &names, all_inputs.values());
         let report = Report::new(sections, &firewall, notes);
         assert_eq!(report.steps(), 3);

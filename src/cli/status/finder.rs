@@ -6,15 +6,15 @@ use futures::future::try_join_all;
 use itertools::Itertools;
 
 use crate::assign::Assignment;
-use crate::balancer::{Head, Id, Identity, Key};
+use crate::balancer::{Id, Identity, Key, Summary};
 use crate::openstack::{Cloud, Error};
 use crate::plan::{self, Choice};
 
 pub enum Finder<'a> {
     /// From one list of the project.
     Listed {
-        by_id: HashMap<Id, Head>,
-        by_name: HashMap<String, Vec<Head>>,
+        by_id: HashMap<Id, Summary>,
+        by_name: HashMap<String, Vec<Summary>>,
     },
     /// On Pike, where that list can take minutes.
     Singly(&'a Cloud),
@@ -25,10 +25,15 @@ impl<'a> Finder<'a> {
         if !cloud.has_cheap_lists().await? {
             return Ok(Self::Singly(cloud));
         }
-        let heads = cloud.load_balancers().await?;
+        let summaries = cloud.load_balancers().await?;
         Ok(Self::Listed {
-            by_id: heads.iter().map(|it| (it.id.clone(), it.clone())).collect(),
-            by_name: heads.into_iter().into_group_map_by(|it| it.name.clone()),
+            by_id: summaries
+                .iter()
+                .map(|it| (it.id.clone(), it.clone()))
+                .collect(),
+            by_name: summaries
+                .into_iter()
+                .into_group_map_by(|it| it.name.clone()),
         })
     }
 
@@ -41,7 +46,8 @@ impl<'a> Finder<'a> {
     ) -> Result<Choice, Error> {
         let (ids, published) = (assignment.served_by(), assignment.published());
         let owner = &assignment.owner;
-        let choose = |heads| plan::choose(identity, key, Some(owner), (&ids, &published), heads);
+        let choose =
+            |summaries| plan::choose(identity, key, Some(owner), (&ids, &published), summaries);
         let recorded = try_join_all(ids.iter().map(|id| self.with_id(id))).await?;
         Ok(match choose(recorded.into_iter().flatten().collect()) {
             Choice::Absent => choose(self.named(&identity.load_balancer_name(owner)).await?),
@@ -49,14 +55,14 @@ impl<'a> Finder<'a> {
         })
     }
 
-    async fn with_id(&self, id: &Id) -> Result<Option<Head>, Error> {
+    async fn with_id(&self, id: &Id) -> Result<Option<Summary>, Error> {
         match self {
             Self::Listed { by_id, .. } => Ok(by_id.get(id).cloned()),
             Self::Singly(cloud) => cloud.load_balancer(id).await,
         }
     }
 
-    async fn named(&self, name: &str) -> Result<Vec<Head>, Error> {
+    async fn named(&self, name: &str) -> Result<Vec<Summary>, Error> {
         match self {
             Self::Listed { by_name, .. } => Ok(by_name.get(name).cloned().unwrap_or_default()),
             Self::Singly(cloud) => cloud.load_balancers_named(name).await,

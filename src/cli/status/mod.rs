@@ -13,7 +13,7 @@ use super::output::say;
 use super::{Error, controller, setup};
 use crate::assign::{self, Assignment, History};
 use crate::balancer::Key;
-use crate::model::Interest;
+use crate::model::WatchedObjects;
 use crate::plan::Choice;
 use finder::Finder;
 use row::Row;
@@ -28,9 +28,9 @@ pub async fn run(path: &Path, format: Format) -> Result<(), Error> {
     let now = Timestamp::now();
     let assignments = assign::assign(&identity, &snapshot, &History::default(), now);
     let claims = assignments.values().flat_map(Assignment::claims);
-    let interest = Interest {
+    let interest = WatchedObjects {
         secrets: claims.flat_map(|it| it.ingress().secrets()).collect(),
-        ..Interest::default()
+        ..WatchedObjects::default()
     };
     cluster.look_up(&interest, &mut snapshot.resources).await?;
 
@@ -38,7 +38,7 @@ pub async fn run(path: &Path, format: Format) -> Result<(), Error> {
     let read = async |key: &Key, assignment: &Assignment| {
         let choice = finder.find(&identity, key, assignment).await?;
         let members = match &choice {
-            Choice::Ours { head, .. } => cloud.member_health(&head.id).await?,
+            Choice::Ours { summary, .. } => cloud.member_health(&summary.id).await?,
             Choice::Absent | Choice::Taken(_) => None,
         };
         let rows = row::rows(assignment, &choice, members, &snapshot.resources);

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::assign::{Assignment, Claim};
+use crate::assign::{AssignedIngress, Assignment};
 use crate::balancer::{Id, MemberHealth};
 use crate::cli::output;
 use crate::model::{Name, Resources};
@@ -46,15 +46,15 @@ pub fn rows(
     resources: &Resources,
 ) -> Vec<Row> {
     let (load_balancer, shared_note) = match choice {
-        Choice::Ours { head, .. } => {
+        Choice::Ours { summary, .. } => {
             let load_balancer = LoadBalancer {
-                id: head.id.clone(),
-                name: head.name.clone(),
-                status: head.status.as_str(),
-                vip: head.vip,
+                id: summary.id.clone(),
+                name: summary.name.clone(),
+                status: summary.status.as_str(),
+                vip: summary.vip,
                 members,
             };
-            let unmarked = head.mark().is_none();
+            let unmarked = summary.mark().is_none();
             (Some(load_balancer), unmarked.then_some("not adopted yet"))
         }
         Choice::Taken(_) => (None, Some("name taken")),
@@ -68,7 +68,7 @@ pub fn rows(
             problem: found.err().cloned(),
         })
     };
-    let row = |claim: &Claim, note: Option<&'static str>| {
+    let row = |claim: &AssignedIngress, note: Option<&'static str>| {
         let ingress = claim.ingress();
         Row {
             namespace: ingress.name.namespace.clone(),
@@ -140,7 +140,7 @@ fn expiry(certificates: &[Certificate], now: Timestamp) -> Option<String> {
 mod tests {
     use super::*;
     use crate::assign;
-    use crate::balancer::{Head, Identity};
+    use crate::balancer::{Identity, Summary};
     use crate::cluster::overlay;
 
     #[test]
@@ -159,16 +159,19 @@ mod tests {
         let secrets = &mut snapshot.resources.secrets;
         secrets.insert(Name::new("default", "tls"), Err("it is missing".into()));
 
-        let head = Box::new(Head {
+        let summary = Box::new(Summary {
             id: "lb".into(),
             name: "kube_ingress_prod_default_web".into(),
             vip: Some([192, 0, 2, 1].into()),
-            ..Head::default()
+            ..Summary::default()
         });
-        let (twins, up, down, unknown) = (Vec::new(), 2, 1, 0);
+        let (duplicates, up, down, unknown) = (Vec::new(), 2, 1, 0);
         let members = Some(MemberHealth { up, down, unknown });
         let choices = [
-            Choice::Ours { head, twins },
+            Choice::Ours {
+                summary,
+                duplicates,
+            },
             Choice::Taken(String::new()),
             Choice::Absent,
         ];

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use super::{IntOrString, Object, is_tcp, part, tight};
 use crate::model::{PortRef, Service, ServiceKind, ServicePort};
 
-/// Marks a Service as our twin. Its value is [`Service::twin_for`].
+/// Marks a Service as our twin. Its value is [`Service::managed_for`].
 pub const TWIN_LABEL: &str = "octavia.ingress.kubernetes.io/twin-for";
 
 pub fn service(mut object: Object) -> serde_json::Result<Service> {
@@ -23,7 +23,7 @@ pub fn service(mut object: Object) -> serde_json::Result<Service> {
         ports: tight(ports.map(ServicePort::from)),
         selector: tight(spec.selector.into_iter()),
         local_traffic: spec.external_traffic_policy == "Local",
-        twin_for: object.metadata.labels.remove(TWIN_LABEL),
+        managed_for: object.metadata.labels.remove(TWIN_LABEL),
     })
 }
 

@@ -13,8 +13,8 @@ use serde_json::{Map, Value, json};
 use url::Url;
 
 use crate::balancer::{
-    Action, Affinity, Check, Feature, Id, ListenerConfig, LoadBalancer, PolicyConfig, Pool,
-    PoolProtocol, PoolSettings, Port, Rule, Site, Tuning, Version, mark,
+    Action, Affinity, CreateOptions, Feature, HealthCheck, Id, ListenerConfig, LoadBalancer,
+    PolicyConfig, Pool, PoolProtocol, PoolSettings, Port, Rule, Tuning, Version, mark,
 };
 use crate::openstack::barbican;
 
@@ -75,7 +75,7 @@ pub struct Dialect {
 }
 
 impl Dialect {
-    pub fn load_balancer(&self, tree: &LoadBalancer, site: &Site) -> Body {
+    pub fn load_balancer(&self, tree: &LoadBalancer, site: &CreateOptions) -> Body {
         // A nested pool is referred to by its name alone: one more key would define another.
         let names: BTreeMap<_, _> = tree
             .pools
@@ -90,7 +90,7 @@ impl Dialect {
                     .with_some("redirect_pool", it.config.action.pool().map(by_name))
                     .with_any("rules", it.rules.iter().map(|stored| rule(&stored.rule)))
             });
-            self.listener(&tree.head.name, listener.port, &listener.config)
+            self.listener(&tree.summary.name, listener.port, &listener.config)
                 .with_some(
                     "default_pool",
                     listener.config.default_pool.as_ref().map(by_name),
@@ -98,8 +98,8 @@ impl Dialect {
                 .with_any("l7policies", policies)
         });
         Body::default()
-            .with("name", &tree.head.name)
-            .with("description", &tree.head.description)
+            .with("name", &tree.summary.name)
+            .with("description", &tree.summary.description)
             .with("vip_subnet_id", &site.subnet)
             .with_some("provider", site.provider.as_ref())
             .with_some("flavor_id", site.flavor_id.as_ref())
@@ -243,25 +243,25 @@ pub fn member(address: SocketAddr, subnet: Option<&Id>) -> Body {
         .with_some("subnet_id", subnet)
 }
 
-pub fn monitor(check: &Check) -> Body {
+pub fn monitor(check: &HealthCheck) -> Body {
     let kind = match check {
-        Check::Tcp | Check::Other => "TCP",
-        Check::Http { .. } => "HTTP",
-        Check::Https { .. } => "HTTPS",
+        HealthCheck::Tcp | HealthCheck::Other => "TCP",
+        HealthCheck::Http { .. } => "HTTP",
+        HealthCheck::Https { .. } => "HTTPS",
     };
     monitor_settings(check).with("type", kind)
 }
 
-pub fn monitor_settings(check: &Check) -> Body {
+pub fn monitor_settings(check: &HealthCheck) -> Body {
     let body = Body::default()
         .with("delay", 5)
         .with("timeout", 3)
         .with("max_retries", 1)
         .with("max_retries_down", 3);
     match check {
-        Check::Tcp | Check::Other => body,
+        HealthCheck::Tcp | HealthCheck::Other => body,
         // The codes that a Kubernetes probe accepts.
-        Check::Http { path } | Check::Https { path } => body
+        HealthCheck::Http { path } | HealthCheck::Https { path } => body
             .with("url_path", path)
             .with("expected_codes", "200-399"),
     }

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::Collection::{LoadBalancers, Members, Pools};
 use super::wire::{self, Link};
-use crate::balancer::{Head, Id, MemberHealth, PoolHealth, Version};
+use crate::balancer::{Id, MemberHealth, PoolHealth, Summary, Version};
 use crate::openstack::paging::Listing;
 use crate::openstack::request::Request;
 use crate::openstack::{Cloud, Error, Service, unless_gone};
@@ -39,23 +39,23 @@ impl Cloud {
     }
 
     /// All in the project.
-    pub async fn load_balancers(&self) -> Result<Vec<Head>, Error> {
-        self.heads(LoadBalancers.listing()).await
+    pub async fn load_balancers(&self) -> Result<Vec<Summary>, Error> {
+        self.summaries(LoadBalancers.listing()).await
     }
 
-    pub async fn load_balancers_named(&self, name: &str) -> Result<Vec<Head>, Error> {
-        self.heads(LoadBalancers.listing().filter("name", name))
+    pub async fn load_balancers_named(&self, name: &str) -> Result<Vec<Summary>, Error> {
+        self.summaries(LoadBalancers.listing().filter("name", name))
             .await
     }
 
     /// `None` if it is deleted, or not in our project. Those asked for together cost one call,
     /// except on Pike.
-    pub async fn load_balancer(&self, id: &Id) -> Result<Option<Head>, Error> {
+    pub async fn load_balancer(&self, id: &Id) -> Result<Option<Summary>, Error> {
         let list = async || self.load_balancers().await;
         if self.has_cheap_lists().await?
-            && let Some(all) = self.shared.heads.share(self.priority, list).await
+            && let Some(all) = self.shared.summaries.share(self.priority, list).await
         {
-            return Ok(all.iter().find(|head| head.id == *id).cloned());
+            return Ok(all.iter().find(|summary| summary.id == *id).cloned());
         }
         let found = self.find::<wire::LoadBalancer>(LoadBalancers, id).await?;
         let session = self.session().await?;
@@ -126,7 +126,7 @@ impl Cloud {
         }))
     }
 
-    async fn heads(&self, listing: Listing) -> Result<Vec<Head>, Error> {
+    async fn summaries(&self, listing: Listing) -> Result<Vec<Summary>, Error> {
         let all = self
             .list_own(listing.fields(wire::LoadBalancer::FIELDS))
             .await?;

@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 use super::body::Dialect;
 use super::{wire, write};
 use crate::balancer::{
-    Action, Check, Compare, Field, Head, Id, Listener, ListenerConfig, LoadBalancer, Member,
-    Monitor, Policy, PolicyConfig, Pool, PoolSettings, Port, Rule, Site, Step, StoredRule, Version,
-    mark,
+    Action, Compare, CreateOptions, Field, HealthCheck, Id, Listener, ListenerConfig, LoadBalancer,
+    Member, Monitor, Policy, PolicyConfig, Pool, PoolSettings, Port, Rule, Step, StoredRule,
+    Summary, Version, mark,
 };
 
 const PIKE: Version = Version(0);
@@ -51,7 +51,7 @@ fn create(tls: bool) -> Step {
         }],
         monitor: Some(Monitor {
             id: id.clone(),
-            check: Check::Tcp,
+            check: HealthCheck::Tcp,
             faulty,
         }),
         ..Pool::default()
@@ -73,9 +73,9 @@ fn create(tls: bool) -> Step {
         faulty,
     };
     let tree = LoadBalancer {
-        head: Head {
+        summary: Summary {
             name: "lb".into(),
-            ..Head::default()
+            ..Summary::default()
         },
         listeners: vec![listener],
         pools: vec![pool],
@@ -83,9 +83,9 @@ fn create(tls: bool) -> Step {
     };
     Step::CreateLoadBalancer {
         tree: tree.into(),
-        site: Site {
+        site: CreateOptions {
             subnet: "subnet".into(),
-            ..Site::default()
+            ..CreateOptions::default()
         },
     }
 }

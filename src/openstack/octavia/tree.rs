@@ -14,7 +14,7 @@ use super::Collection::{
 };
 use super::Project;
 use super::wire::{self, Children, Link};
-use crate::balancer::{Head, Id, Listener, LoadBalancer, Pool};
+use crate::balancer::{Id, Listener, LoadBalancer, Pool, Summary};
 use crate::openstack::paging::Listing;
 use crate::openstack::request::Request;
 use crate::openstack::{Cloud, Error, Service};
@@ -30,12 +30,12 @@ enum Branch {
 
 impl Cloud {
     /// Not atomic: it is consistent only if the load balancer took no write meanwhile.
-    pub async fn tree(&self, head: Head) -> Result<LoadBalancer, Error> {
+    pub async fn tree(&self, summary: Summary) -> Result<LoadBalancer, Error> {
         let project = self.project().await?;
         let project = project.as_deref();
         let Children { listeners, pools } = match project {
-            Some(project) => project.children(&head.id),
-            None => self.children(&head.id).await?,
+            Some(project) => project.children(&summary.id),
+            None => self.children(&summary.id).await?,
         };
         let existing = listeners.iter().filter(|listener| listener.common.exists());
         let branches = try_join_all(existing.map(|listener| self.branch(listener, project)));
@@ -57,7 +57,7 @@ impl Cloud {
             pool.borrowed = borrowed.contains(&pool.id);
         }
         Ok(LoadBalancer {
-            head,
+            summary,
             listeners,
             pools,
             borrowed_secrets,

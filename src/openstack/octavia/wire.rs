@@ -15,9 +15,9 @@ use serde::Deserialize;
 
 use super::body::{self, REDIRECT_CODE};
 use crate::balancer::{
-    self, Action, Affinity, Algorithm, Check, Compare, Field, Head, Id, ListenerConfig,
-    ListenerSettings, PolicyConfig, PoolProtocol, PoolSettings, Port, Status, StoredRule, Tuning,
-    mark,
+    self, Action, Affinity, Algorithm, Compare, Field, HealthCheck, Id, ListenerConfig,
+    ListenerSettings, PolicyConfig, PoolProtocol, PoolSettings, Port, Status, StoredRule, Summary,
+    Tuning, mark,
 };
 use crate::openstack::barbican::id_in_reference;
 
@@ -93,7 +93,7 @@ impl LoadBalancer {
     ];
 
     /// `None` if it is deleted.
-    pub fn into_head(self) -> Option<Head> {
+    pub fn into_head(self) -> Option<Summary> {
         let status = match self.provisioning_status {
             Provisioning::Active => Status::Active,
             Provisioning::PendingCreate => Status::Creating,
@@ -102,7 +102,7 @@ impl LoadBalancer {
             Provisioning::Error => Status::Error,
             Provisioning::Deleted => return None,
         };
-        Some(Head {
+        Some(Summary {
             id: self.id,
             name: self.name.unwrap_or_default(),
             description: self.description.unwrap_or_default(),
@@ -149,7 +149,7 @@ impl Created {
         let pools = oldest_first(&pools)
             .map(|pool| pool.normalise(&pool.members, pool.healthmonitor.as_ref()));
         Some(balancer::LoadBalancer {
-            head: self.own.into_head()?,
+            summary: self.own.into_head()?,
             listeners: listeners.sorted_by_key(|listener| listener.port).collect(),
             pools: pools.collect(),
             borrowed_secrets: Vec::new(),
@@ -429,10 +429,10 @@ impl Monitor {
         balancer::Monitor {
             id: self.common.id.clone(),
             check: match self.r#type.as_str() {
-                "TCP" => Check::Tcp,
-                "HTTP" => Check::Http { path },
-                "HTTPS" => Check::Https { path },
-                _ => Check::Other,
+                "TCP" => HealthCheck::Tcp,
+                "HTTP" => HealthCheck::Http { path },
+                "HTTPS" => HealthCheck::Https { path },
+                _ => HealthCheck::Other,
             },
             faulty: self.common.has_failed_or_is_off(),
         }

@@ -96,7 +96,7 @@ impl Cloud {
         }
         // Pike leaves the monitors out of its answer. Should this read fail, its own error
         // would tell the caller that nothing was created.
-        let read = self.tree(created.head).await;
+        let read = self.tree(created.summary).await;
         read.map_err(|error| answer.unusable(format!("it lacks the monitors, and {error}")))
     }
 }
@@ -133,7 +133,7 @@ pub(super) fn request<'a>(step: &'a Step, dialect: &Dialect) -> Option<(Request,
 /// The one Octavia object that a step writes, and how.
 fn target(step: &Step) -> Option<(Method, Collection<'_>, &Id)> {
     Some(match step {
-        Step::CreateLoadBalancer { tree, .. } => (Method::POST, LoadBalancers, &tree.head.id),
+        Step::CreateLoadBalancer { tree, .. } => (Method::POST, LoadBalancers, &tree.summary.id),
         Step::MarkLoadBalancer { id, .. } => (Method::PUT, LoadBalancers, id),
         Step::DeleteLoadBalancer { id } => (Method::DELETE, LoadBalancers, id),
         Step::CreateListener { id, .. } => (Method::POST, Listeners, id),

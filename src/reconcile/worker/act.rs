@@ -8,11 +8,11 @@ use std::time::Instant;
 use tracing::debug;
 
 use super::{Next, Worker};
-use crate::balancer::{Head, Observed, Status, Step};
+use crate::balancer::{Observed, Status, Step, Summary};
 use crate::metrics::Outcome;
 use crate::plan::{Plan, Planned, Stage};
+use crate::reconcile::cache::Subject;
 use crate::reconcile::grace::ECHO;
-use crate::reconcile::view::Subject;
 use crate::reconcile::{
     Decision, Error, Haste, Inputs, Mode, State, Warning, claims, decide, patches,
 };
@@ -25,13 +25,13 @@ impl Worker<'_> {
             return Ok(next);
         }
         let (reconciler, cloud) = (self.reconciler, self.cloud());
-        let facts = reconciler
-            .facts(&cloud, inputs, &self.executor.view.observed)
+        let env = reconciler
+            .env(&cloud, inputs, &self.executor.cache.observed)
             .await;
-        let facts = facts.map_err(Error::Observe)?;
-        (self.memory).observe(inputs, &self.executor.view.observed, facts.now);
+        let env = env.map_err(Error::Observe)?;
+        (self.memory).observe(inputs, &self.executor.cache.observed, env.now);
         let reserved = reconciler.reservations.borrow().against(&self.key, inputs);
-        let decision = decide(&facts, &self.state(inputs, &reserved));
+        let decision = decide(&env, &self.state(inputs, &reserved));
         reconciler
             .reservations
             .borrow_mut()
@@ -43,18 +43,18 @@ impl Worker<'_> {
         let delays = |worker: &Self| {
             worker
                 .grace
-                .delays(inputs, &decision, &worker.failures, facts.instant)
+                .delays(inputs, &decision, &worker.failures, env.instant)
         };
         let patches = |worker: &Self| {
             patches(
-                &facts,
+                &env,
                 &worker.state(inputs, &reserved),
                 &decision,
                 &delays(worker),
             )
         };
-        let step = self.next_step(&decision.plan, &delays(self), facts.instant);
-        if step.is_some_and(|it| !self.executor.view.supports(&it.step)) {
+        let step = self.next_step(&decision.plan, &delays(self), env.instant);
+        if step.is_some_and(|it| !self.executor.cache.supports(&it.step)) {
             return Ok(Next::Nothing);
         }
         if decision.mode != Mode::Remove {
@@ -64,14 +64,14 @@ impl Worker<'_> {
         // A step that takes away waits for neither the security group nor the other patches.
         if let Some(urgent) = step.filter(|it| it.urgency.takes_away()) {
             let patches = patches(self);
-            self.send(inputs, &facts, urgent).await;
+            self.send(inputs, &env, urgent).await;
             self.patch(inputs, &patches).await;
             return Ok(Next::Nothing);
         }
         self.open_ports(inputs, &decision, step).await;
         self.patch(inputs, &patches(self)).await;
 
-        let (delays, observed) = (delays(self), &self.executor.view.observed);
+        let (delays, observed) = (delays(self), &self.executor.cache.observed);
         Ok(
             match next_action(
                 &decision.plan,
@@ -79,18 +79,18 @@ impl Worker<'_> {
                 &self.failures,
                 &self.turns,
                 &delays,
-                facts.instant,
+                env.instant,
             ) {
                 Action::Send(next) if step.is_some_and(|it| std::ptr::eq(it, next)) => {
-                    self.send(inputs, &facts, next).await;
+                    self.send(inputs, &env, next).await;
                     Next::Nothing
                 }
                 Action::Send(_) => Next::Nothing,
                 Action::Wait {
-                    pending: Some(head),
+                    pending: Some(summary),
                     until,
                 } => Next::Octavia(
-                    head.clone().into(),
+                    summary.clone().into(),
                     haste(inputs, &decision.plan, observed),
                     until,
                 ),
@@ -118,15 +118,15 @@ impl Worker<'_> {
         };
         let mut edits = self.inbox.clone();
         tokio::select! {
-            read = self.executor.view.complete(&cloud, subject, patient) => read.map_err(Error::Observe)?,
+            read = self.executor.cache.complete(&cloud, subject, patient) => read.map_err(Error::Observe)?,
             // An edit must not queue behind a resync.
             _ = edits.changed(), if patient => return Ok(Some(Next::Nothing)),
         }
         // A read may show that our write has ended, but not whether it worked.
-        if let Some(head) = self.executor.unconfirmed() {
-            return Ok(Some(Next::Octavia(head.into(), Haste::Prompt, None)));
+        if let Some(summary) = self.executor.unconfirmed() {
+            return Ok(Some(Next::Octavia(summary.into(), Haste::Prompt, None)));
         }
-        let served = Arc::new(inputs.served_in(&self.key, &self.executor.view.observed));
+        let served = Arc::new(inputs.served_in(&self.key, &self.executor.cache.observed));
         let is_agreed = inputs.served.as_ref() == Some(&served);
         let is_new = self.reconciler.history.send_if_modified(|history| {
             history.served.insert(self.key.clone(), Arc::clone(&served)) != Some(served)
@@ -137,12 +137,12 @@ impl Worker<'_> {
     }
 
     fn state<'s>(&'s self, inputs: &'s Inputs, reserved: &'s BTreeSet<IpAddr>) -> State<'s> {
-        let view = &self.executor.view;
+        let cache = &self.executor.cache;
         State {
             key: &self.key,
             inputs,
-            observed: &view.observed,
-            taken: view.taken.as_deref(),
+            observed: &cache.observed,
+            taken: cache.taken.as_deref(),
             in_flight: self.executor.in_flight(),
             failures: &self.failures,
             reserved,
@@ -151,10 +151,10 @@ impl Worker<'_> {
     }
 
     async fn count_members_down(&mut self) {
-        if let Some(survey) = self.survey.take() {
+        if let Some(listing) = self.listing.take() {
             let cloud = self.reconciler.cloud.background();
             self.health
-                .update(&cloud, &survey, &self.executor.view.observed)
+                .update(&cloud, &listing, &self.executor.cache.observed)
                 .await;
             self.reading.members_down = self.health.members_down();
         }
@@ -166,8 +166,8 @@ impl Worker<'_> {
         inputs: &Inputs,
         Decision { mode, plan, .. }: &Decision,
     ) -> Result<Option<Next>, Error> {
-        let concludes = *mode == Mode::Remove || (plan.refusal.is_some() && self.survey.is_none());
-        if concludes && !self.executor.view.supports_conclusion() {
+        let concludes = *mode == Mode::Remove || (plan.refusal.is_some() && self.listing.is_none());
+        if concludes && !self.executor.cache.supports_conclusion() {
             return Ok(Some(Next::Nothing));
         }
         let dismantles = matches!(mode, Mode::Remove | Mode::Keep(_))
@@ -183,7 +183,7 @@ impl Worker<'_> {
     fn next_step<'p>(&self, plan: &'p Plan, delays: &Delays, now: Instant) -> Option<&'p Planned> {
         match next_action(
             plan,
-            &self.executor.view.observed,
+            &self.executor.cache.observed,
             &self.failures,
             &self.turns,
             delays,
@@ -202,7 +202,7 @@ impl Worker<'_> {
             warnings,
             ..
         } = decision;
-        let observed = &self.executor.view.observed;
+        let observed = &self.executor.cache.observed;
         let health = self.health.warnings(translation, observed);
         // What an Ingress waits for is not missing yet.
         let is_due = |it: &Warning| {
@@ -215,16 +215,17 @@ impl Worker<'_> {
         self.recorder
             .lasting(inputs, warnings.iter().chain(&health), is_due);
 
-        let is_known = |head: &&Head| !head.status.is_pending() || plan.in_flight.is_some();
-        let Some(head) = observed
-            .head()
+        let is_known =
+            |summary: &&Summary| !summary.status.is_pending() || plan.in_flight.is_some();
+        let Some(summary) = observed
+            .summary()
             .filter(is_known)
             .filter(|_| *mode == Mode::Serve)
         else {
             return;
         };
-        self.recorder.served(inputs, decision, &head.id);
-        if plan.is_serving() && delays.until.is_none() && !head.status.is_pending() {
+        self.recorder.served(inputs, decision, &summary.id);
+        if plan.is_serving() && delays.until.is_none() && !summary.status.is_pending() {
             self.failures.serving();
             if let Some(at) = self.edited_at.take().filter(|_| self.wrote) {
                 self.reconciler.metrics.change_served(at.elapsed());
@@ -236,7 +237,7 @@ impl Worker<'_> {
     fn rest(&mut self, inputs: &Inputs, decision: &Decision, retry: Option<Instant>) -> Next {
         if let Some(error) = self
             .executor
-            .view
+            .cache
             .neutron_fault()
             .cloned()
             .filter(|_| retry.is_none())
@@ -270,7 +271,7 @@ fn haste(inputs: &Inputs, plan: &Plan, observed: &Observed) -> Haste {
         }
         _ => false,
     };
-    let is_last = observed.head().map(|head| head.status) == Some(Status::Updating)
+    let is_last = observed.summary().map(|summary| summary.status) == Some(Status::Updating)
         && plan.hold.is_none()
         && plan
             .steps

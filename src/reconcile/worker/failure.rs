@@ -12,17 +12,17 @@ use crate::schedule::Subject;
 
 impl Worker<'_> {
     pub(super) fn succeeded(&mut self, planned: &Planned) {
-        (self.failures).step_succeeded(planned, &self.executor.view.observed, Instant::now());
+        (self.failures).step_succeeded(planned, &self.executor.cache.observed, Instant::now());
     }
 
     /// Takes in the failure of `step`, or else of a read or of the security group.
     pub(super) fn failed(&mut self, inputs: &Inputs, step: Option<&Planned>, error: &Error) {
-        let (observed, now) = (&self.executor.view.observed, Instant::now());
+        let (observed, now) = (&self.executor.cache.observed, Instant::now());
         let fault = error.fault(observed);
         let is_notable = match (step, error) {
             (Some(planned), _) => self.failures.step_failed(planned, &fault, observed, now),
             (None, error) => {
-                let is_firewall = matches!(error, Error::Firewall(_));
+                let is_firewall = matches!(error, Error::SecurityGroup(_));
                 let subject = if is_firewall {
                     Subject::SecurityGroup
                 } else {
@@ -32,7 +32,7 @@ impl Worker<'_> {
                 true
             }
         };
-        if !matches!(error, Error::Firewall(_)) {
+        if !matches!(error, Error::SecurityGroup(_)) {
             self.executor.failed(error);
         }
         if !is_notable {
@@ -54,11 +54,11 @@ impl Worker<'_> {
     }
 
     pub(super) fn patch_failed(&mut self, inputs: &Inputs, patch: &Patch, error: &Error) {
-        let fault = error.fault(&self.executor.view.observed);
+        let fault = error.fault(&self.executor.cache.observed);
         self.failures.add(patch.subject(), &fault, Instant::now());
         self.reconciler.metrics.reconciled(Outcome::Failed);
         let names: Vec<_> = match patch {
-            Patch::Record(ingress, _) | Patch::Status(ingress, _) => vec![&ingress.name],
+            Patch::State(ingress, _) | Patch::Status(ingress, _) => vec![&ingress.name],
             Patch::ApplyService(twin) => inputs.users_of(twin).map(|it| &it.name).collect(),
             Patch::DeleteService(service, _) => {
                 let names = inputs.claims().map(|it| &it.ingress().name);

@@ -12,16 +12,16 @@ use std::time::{Duration, Instant};
 use tokio::time::timeout;
 use tracing::{Instrument, Span, field, info_span};
 
+use super::cache::Subject;
 use super::dispatch::Inbox;
 use super::events::Recorder;
 use super::execute::Executor;
 use super::gauges::{self, Reading};
-use super::survey::Surveys;
-use super::view::Subject;
+use super::resync::Listings;
 use super::writer::Writer;
-use super::{Grace, Haste, Inputs, Memory, Reconciler, Survey, health};
+use super::{Grace, Haste, Inputs, Listing, Memory, Reconciler, health};
 use crate::assign::Assignment;
-use crate::balancer::{Head, Key};
+use crate::balancer::{Key, Summary};
 use crate::openstack::Cloud;
 use crate::schedule::{Failures, Turns};
 
@@ -34,7 +34,7 @@ enum Next {
     /// A change in the cluster that is about to show, at most until this time.
     Cluster(Instant),
     /// The end of this load balancer's pending state, or a retry.
-    Octavia(Box<Head>, Haste, Option<Instant>),
+    Octavia(Box<Summary>, Haste, Option<Instant>),
     /// The next resync, or a retry.
     Resync(Option<Instant>),
     /// Nothing is left, in the cloud or in the cluster.
@@ -45,7 +45,7 @@ pub(super) struct Worker<'a> {
     reconciler: &'a Reconciler,
     key: Key,
     inbox: Inbox,
-    surveys: Surveys,
+    listings: Listings,
     executor: Executor<'a>,
     writer: Writer<'a>,
     recorder: Recorder,
@@ -59,18 +59,18 @@ pub(super) struct Worker<'a> {
     wrote: bool,
     stuck_told: Option<Instant>,
     /// The last survey, until its health has been looked at.
-    survey: Option<Rc<Survey>>,
+    listing: Option<Rc<Listing>>,
     health: health::Report,
     reading: Reading,
 }
 
 impl<'a> Worker<'a> {
-    pub fn new(reconciler: &'a Reconciler, key: Key, inbox: Inbox, surveys: Surveys) -> Self {
+    pub fn new(reconciler: &'a Reconciler, key: Key, inbox: Inbox, listings: Listings) -> Self {
         reconciler.firewall.set(&key, None);
         Self {
             reconciler,
             inbox,
-            surveys,
+            listings,
             executor: Executor::new(reconciler),
             writer: Writer::new(&reconciler.cluster),
             recorder: Recorder::default(),
@@ -81,7 +81,7 @@ impl<'a> Worker<'a> {
             edited_at: None,
             wrote: false,
             stuck_told: None,
-            survey: None,
+            listing: None,
             health: health::Report::default(),
             reading: Reading::default(),
             key,
@@ -123,9 +123,9 @@ impl<'a> Worker<'a> {
         if !edited.is_empty() || new.has_new_surroundings(old) {
             self.edited_at.get_or_insert(now);
             self.failures.edited(&edited, now);
-            self.executor.view.age_addresses();
+            self.executor.cache.age_addresses();
             // Health is read in the background, so it waits for the next resync.
-            self.survey = None;
+            self.listing = None;
             self.show(true);
         }
         self.recorder.edited(edited);
@@ -136,7 +136,12 @@ impl<'a> Worker<'a> {
 
     fn show(&mut self, busy: bool) {
         self.reading.busy = busy;
-        self.reading.status = self.executor.view.observed.head().map(|head| head.status);
+        self.reading.status = self
+            .executor
+            .cache
+            .observed
+            .summary()
+            .map(|summary| summary.status);
         self.reconciler.gauges.set(&self.key, &self.reading);
     }
 
@@ -156,7 +161,7 @@ impl<'a> Worker<'a> {
         }
         let mut edits = self.inbox.clone();
         tokio::select! {
-            _ = timeout(FIRST_SURVEY, self.surveys.wait_for(Option::is_some)) => {}
+            _ = timeout(FIRST_SURVEY, self.listings.wait_for(Option::is_some)) => {}
             _ = edits.changed() => {}
         }
         self.absorb_survey(&inputs);
@@ -164,10 +169,10 @@ impl<'a> Worker<'a> {
     }
 
     fn absorb_survey(&mut self, inputs: &Inputs) {
-        self.survey = self.surveys.borrow_and_update().clone();
-        if let Some(survey) = &self.survey {
-            self.executor.view.absorb(
-                survey,
+        self.listing = self.listings.borrow_and_update().clone();
+        if let Some(listing) = &self.listing {
+            self.executor.cache.absorb(
+                listing,
                 Subject {
                     identity: &self.reconciler.identity,
                     key: &self.key,

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use tokio::time::{Sleep, sleep_until};
 
 use super::{Next, Worker};
-use crate::balancer::Head;
+use crate::balancer::Summary;
 use crate::metrics::Outcome;
 use crate::reconcile::poller::Settled;
 use crate::reconcile::{Error, Inputs, Warning, events};
@@ -22,22 +22,22 @@ impl Worker<'_> {
             Next::Nothing | Next::Never => tokio::task::yield_now().await,
             Next::Cluster(until) => tokio::select! {
                 _ = edits.changed() => {}
-                () = sleep_until(until.into()) => self.executor.view.age(),
+                () = sleep_until(until.into()) => self.executor.cache.age(),
             },
             Next::Resync(retry) => {
                 let surveyed = tokio::select! {
                     _ = edits.changed() => false,
                     Some(()) = timer(retry) => false,
-                    Ok(()) = self.surveys.changed() => true,
+                    Ok(()) = self.listings.changed() => true,
                 };
-                self.executor.view.age();
+                self.executor.cache.age();
                 if surveyed {
                     self.absorb_survey(inputs);
                     self.grace.follow(inputs, inputs, Instant::now());
                 }
             }
-            Next::Octavia(head, haste, retry) => {
-                let age = pending_for(&head);
+            Next::Octavia(summary, haste, retry) => {
+                let age = pending_for(&summary);
                 let report_at = self.stuck_told.map_or_else(
                     || Instant::now() + STUCK_AFTER.saturating_sub(age),
                     |at| at + STUCK_AFTER,
@@ -45,8 +45,8 @@ impl Worker<'_> {
                 tokio::select! {
                     _ = edits.changed() => {}
                     Some(()) = timer(retry) => {}
-                    () = sleep_until(report_at.into()) => self.report_stuck(inputs, &head),
-                    Some(settled) = self.executor.settled(&head.id, head.status, haste) => self.confirm(inputs, settled).await,
+                    () = sleep_until(report_at.into()) => self.report_stuck(inputs, &summary),
+                    Some(settled) = self.executor.settled(&summary.id, summary.status, haste) => self.confirm(inputs, settled).await,
                 }
             }
         }
@@ -54,7 +54,7 @@ impl Worker<'_> {
 
     async fn confirm(&mut self, inputs: &Inputs, settled: Settled) {
         self.stuck_told = None;
-        self.executor.view.age_addresses();
+        self.executor.cache.age_addresses();
         let planned = self.executor.in_flight().cloned();
         // A create whose answer was lost may hide behind this write.
         let reread = self.failures.has_lost_create(Instant::now());
@@ -71,13 +71,13 @@ impl Worker<'_> {
         }
     }
 
-    fn report_stuck(&mut self, inputs: &Inputs, head: &Head) {
+    fn report_stuck(&mut self, inputs: &Inputs, summary: &Summary) {
         self.stuck_told = Some(Instant::now());
         self.reconciler.metrics.reconciled(Outcome::Waiting);
         let age = SignedDuration::from_mins(
-            i64::try_from(pending_for(head).as_secs() / 60).unwrap_or_default(),
+            i64::try_from(pending_for(summary).as_secs() / 60).unwrap_or_default(),
         );
-        let (id, status) = (&head.id, head.status.as_str());
+        let (id, status) = (&summary.id, summary.status.as_str());
         let message = format!(
             "load balancer {id} has been {status} for {age:#} and takes no changes until that ends; \
              if it does not, only the cloud's operator can reset it"
@@ -86,8 +86,8 @@ impl Worker<'_> {
     }
 }
 
-fn pending_for(head: &Head) -> Duration {
-    let since = head.updated_at.unwrap_or(head.created_at);
+fn pending_for(summary: &Summary) -> Duration {
+    let since = summary.updated_at.unwrap_or(summary.created_at);
     Duration::try_from(Timestamp::now().duration_since(since)).unwrap_or_default()
 }
 

@@ -6,15 +6,15 @@ use super::Worker;
 use crate::balancer::{Origin, Status, Step};
 use crate::plan::{Planned, Stage};
 use crate::reconcile::execute::Sent;
-use crate::reconcile::firewall::Access;
-use crate::reconcile::{Decision, Error, Facts, Inputs, Mode, Patch, Reconciler, events};
+use crate::reconcile::security_group::Access;
+use crate::reconcile::{Decision, Environment, Error, Inputs, Mode, Patch, Reconciler, events};
 use crate::schedule::Subject;
 
 impl Worker<'_> {
-    pub(super) async fn send(&mut self, inputs: &Inputs, facts: &Facts<'_>, planned: &Planned) {
-        let before = self.executor.view.observed.head();
-        let adopts = before.is_some_and(|head| head.mark().is_none());
-        let replaces = before.is_some_and(|head| head.status == Status::Error);
+    pub(super) async fn send(&mut self, inputs: &Inputs, env: &Environment<'_>, planned: &Planned) {
+        let before = self.executor.cache.observed.summary();
+        let adopts = before.is_some_and(|summary| summary.mark().is_none());
+        let replaces = before.is_some_and(|summary| summary.status == Status::Error);
         let sent = self.executor.send(&self.cloud(), planned).await;
         match sent {
             Ok(Sent::Superseded) => return,
@@ -29,19 +29,19 @@ impl Worker<'_> {
         self.wrote = true;
         match planned.step {
             Step::CreateLoadBalancer { .. } => {
-                self.recorder.creating(inputs, &planned.says);
+                self.recorder.creating(inputs, &planned.description);
                 if !self.failures.has(&Subject::Rebuild) {
-                    events::warn_of_new_address(inputs, &facts.project);
+                    events::warn_of_new_address(inputs, &env.project);
                 }
             }
             Step::DeleteLoadBalancer { .. } => {
                 if replaces {
                     self.failures.rebuilding(Instant::now());
                 }
-                events::normal(inputs, "Deleting", &planned.says);
+                events::normal(inputs, "Deleting", &planned.description);
             }
             Step::MarkLoadBalancer { .. } if adopts => {
-                events::normal(inputs, "Adopted", &planned.says)
+                events::normal(inputs, "Adopted", &planned.description)
             }
             _ if planned.stage == Stage::Tidy => {}
             _ => self.recorder.step(planned),
@@ -83,28 +83,31 @@ impl Worker<'_> {
             cloud,
             ..
         } = self.reconciler;
-        let (view, plan) = (&self.executor.view, &decision.plan);
+        let (cache, plan) = (&self.executor.cache, &decision.plan);
         let is_due = match decision.mode {
             Mode::Remove => plan.steps.is_empty() && plan.hold.is_none(),
             Mode::Serve if plan.hold.is_none() => {
-                view.observed.head().is_some() && next.is_none_or(|it| it.stage != Stage::Prepare)
+                cache.observed.summary().is_some()
+                    && next.is_none_or(|it| it.stage != Stage::Prepare)
             }
             _ => true,
         };
         if !firewall.enabled || !is_due {
             return;
         }
-        let taken_over = match view.observed.head() {
-            Some(head) => head.mark().is_some_and(|it| it.origin() != Origin::Created),
-            None => view.taken.is_none() && decision.elsewhere.is_empty(),
+        let taken_over = match cache.observed.summary() {
+            Some(summary) => summary
+                .mark()
+                .is_some_and(|it| it.origin() != Origin::Created),
+            None => cache.taken.is_none() && decision.elsewhere.is_empty(),
         };
         let replaces = inputs.owner().filter(|_| taken_over).cloned();
-        let is_held = plan.hold.as_ref().is_some_and(|it| !it.is_passing());
-        let desired =
-            (decision.mode == Mode::Serve && !is_held).then_some(&decision.translation.desired);
-        let access = Access::new(site, desired, &view.observed, replaces);
+        let has_finalizer = plan.hold.as_ref().is_some_and(|it| !it.is_passing());
+        let desired = (decision.mode == Mode::Serve && !has_finalizer)
+            .then_some(&decision.translation.desired);
+        let access = Access::new(site, desired, &cache.observed, replaces);
         // Until Octavia is done, a pool may still use members that it is seen to have lost.
-        match view.observed.head().map(|head| head.status) {
+        match cache.observed.summary().map(|summary| summary.status) {
             Some(Status::Updating) => firewall.widen(&self.key, access),
             _ => firewall.set(&self.key, Some(access)),
         }
@@ -112,7 +115,7 @@ impl Worker<'_> {
         if self.failures.retry_at(&subject, Instant::now()).is_none() {
             match firewall.apply(&self.key, identity, cloud).await {
                 Ok(()) => self.failures.clear(&subject),
-                Err(error) => self.failed(inputs, None, &Error::Firewall(error)),
+                Err(error) => self.failed(inputs, None, &Error::SecurityGroup(error)),
             }
         }
     }

@@ -1,7 +1,7 @@
 //! Whose objects a view is of, and how to tell them from the project's others.
 
 use crate::assign::Assignment;
-use crate::balancer::{FloatingIp, Head, Identity, Key, Observed};
+use crate::balancer::{FloatingIp, Identity, Key, Observed, Summary};
 use crate::plan::{self, Choice};
 use crate::reconcile::Inputs;
 
@@ -20,7 +20,7 @@ impl Subject<'_> {
         )
     }
 
-    pub(super) fn choose(&self, heads: Vec<Head>) -> Choice {
+    pub(super) fn choose(&self, summaries: Vec<Summary>) -> Choice {
         let assignment = self.inputs.assignment.as_ref();
         let served_by = assignment.map(Assignment::served_by).unwrap_or_default();
         let published = assignment.map(Assignment::published).unwrap_or_default();
@@ -29,7 +29,7 @@ impl Subject<'_> {
             self.key,
             assignment.map(|a| &a.owner),
             (&served_by, &published),
-            heads,
+            summaries,
         )
     }
 

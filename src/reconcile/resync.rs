@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, warn};
 
 use super::Reconciler;
-use crate::balancer::{FloatingIp, Head, Id, Identity, Key, Mark, PoolHealth, StoredSecret};
+use crate::balancer::{FloatingIp, Id, Identity, Key, Mark, PoolHealth, StoredSecret, Summary};
 use crate::openstack::{self, Cloud};
 
 /// Load balancers take turns to be read in full, whether or not they seem to have changed. A turn
@@ -23,17 +23,17 @@ const RECOUNTS_PER_RESYNC: usize = 4;
 /// Most load balancers do without Barbican, so a resync does not wait long for it.
 const BARBICAN_LIMIT: Duration = Duration::from_secs(20);
 
-pub(super) type Surveys = watch::Receiver<Option<Rc<Survey>>>;
+pub(super) type Listings = watch::Receiver<Option<Rc<Listing>>>;
 
 /// A part is `None` if it could not be read, or was not.
-pub struct Survey {
+pub struct Listing {
     /// Whatever was learnt after this is newer.
     pub(super) started: Instant,
     pub(super) ended: Instant,
     /// The load balancer that is to be read in full.
     pub(super) turn: Option<Key>,
     /// The load balancers that have a mark.
-    heads: Option<BTreeMap<Key, Vec<Head>>>,
+    summaries: Option<BTreeMap<Key, Vec<Summary>>>,
     pub(super) floating_ips: Option<Vec<FloatingIp>>,
     pub(super) secrets: Option<Vec<StoredSecret>>,
     pub health: Option<BTreeMap<Id, PoolHealth>>,
@@ -41,18 +41,18 @@ pub struct Survey {
     pub(super) recounts: Vec<Id>,
 }
 
-impl Survey {
+impl Listing {
     /// For a command, which needs no health and must not take a failed list for an empty one.
     pub async fn take(identity: &Identity, cloud: &Cloud) -> Result<Self, openstack::Error> {
         let started = Instant::now();
         let secrets = async { Ok(our_secrets(identity, cloud).await) };
-        let (heads, floating_ips, secrets) =
+        let (summaries, floating_ips, secrets) =
             tokio::try_join!(cloud.load_balancers(), cloud.floating_ips(), secrets)?;
         Ok(Self {
             started,
             ended: Instant::now(),
             turn: None,
-            heads: Some(by_key(heads)),
+            summaries: Some(by_key(summaries)),
             floating_ips: Some(floating_ips),
             secrets,
             health: None,
@@ -67,18 +67,19 @@ impl Survey {
             if !cheap && !round.is_multiple_of(RESYNCS_PER_COSTLY_LIST) {
                 return Ok((None, None));
             }
-            let (heads, health) = tokio::try_join!(cloud.load_balancers(), cloud.pool_health())?;
-            Ok((Some(by_key(heads)), Some(health)))
+            let (summaries, health) =
+                tokio::try_join!(cloud.load_balancers(), cloud.pool_health())?;
+            Ok((Some(by_key(summaries)), Some(health)))
         };
         let secrets = timeout(BARBICAN_LIMIT, our_secrets(identity, cloud));
         let (octavia, floating_ips, secrets) = tokio::join!(octavia, cloud.floating_ips(), secrets);
         let secrets = secrets.unwrap_or_default();
-        let (heads, health) = noted(octavia).unwrap_or_default();
+        let (summaries, health) = noted(octavia).unwrap_or_default();
         Self {
             started,
             ended: Instant::now(),
             turn: None,
-            heads,
+            summaries,
             floating_ips: noted(floating_ips),
             secrets,
             recounts: Vec::new(),
@@ -88,14 +89,14 @@ impl Survey {
 
     /// The load balancers for which the cloud holds something of ours that is not kept on purpose.
     pub fn keys(&self, identity: &Identity) -> BTreeSet<Key> {
-        let heads = self.heads.iter().flat_map(BTreeMap::values).flatten();
+        let summaries = self.summaries.iter().flat_map(BTreeMap::values).flatten();
         let idle = self
             .floating_ips
             .iter()
             .flatten()
             .filter(|ip| ip.port.is_none());
-        let descriptions = heads
-            .map(|head| &head.description)
+        let descriptions = summaries
+            .map(|summary| &summary.description)
             .chain(idle.map(|ip| &ip.description));
         let marks = descriptions
             .filter_map(|description| Mark::in_description(description))
@@ -111,25 +112,25 @@ impl Survey {
             .collect()
     }
 
-    pub(super) fn heads(&self, key: &Key) -> Option<&[Head]> {
-        Some(self.heads.as_ref()?.get(key).map_or(&[], Vec::as_slice))
+    pub(super) fn summaries(&self, key: &Key) -> Option<&[Summary]> {
+        Some(self.summaries.as_ref()?.get(key).map_or(&[], Vec::as_slice))
     }
 }
 
-pub(super) async fn run(reconciler: &Reconciler, publisher: watch::Sender<Option<Rc<Survey>>>) {
+pub(super) async fn run(reconciler: &Reconciler, publisher: watch::Sender<Option<Rc<Listing>>>) {
     let (identity, cloud) = (&reconciler.identity, reconciler.cloud.background());
     let (mut round, mut listings, mut roster) = (0, 0, Vec::new());
     loop {
-        let mut survey = Survey::of_round(identity, &cloud, round).await;
-        if let Some(heads) = &survey.heads {
-            roster = heads.keys().cloned().collect();
-            survey.recounts = recounts(survey.health.iter().flatten(), listings);
+        let mut listing = Listing::of_round(identity, &cloud, round).await;
+        if let Some(summaries) = &listing.summaries {
+            roster = summaries.keys().cloned().collect();
+            listing.recounts = recounts(listing.health.iter().flatten(), listings);
             listings += 1;
         }
-        survey.turn = whose_turn(&roster, round).cloned();
+        listing.turn = whose_turn(&roster, round).cloned();
         // The first round finds the garbage, so it is repeated until it has worked.
-        round += usize::from(round > 0 || survey.heads.is_some());
-        publisher.send_replace(Some(Rc::new(survey)));
+        round += usize::from(round > 0 || listing.summaries.is_some());
+        publisher.send_replace(Some(Rc::new(listing)));
         if let Err(error) = reconciler
             .firewall
             .recheck(identity, &reconciler.cloud)
@@ -166,10 +167,10 @@ async fn our_secrets(identity: &Identity, cloud: &Cloud) -> Option<Vec<StoredSec
         .ok()
 }
 
-fn by_key(heads: Vec<Head>) -> BTreeMap<Key, Vec<Head>> {
-    let marked = heads
+fn by_key(summaries: Vec<Summary>) -> BTreeMap<Key, Vec<Summary>> {
+    let marked = summaries
         .into_iter()
-        .filter_map(|head| Some((head.mark()?.key, head)));
+        .filter_map(|summary| Some((summary.mark()?.key, summary)));
     marked.into_group_map().into_iter().collect()
 }
 

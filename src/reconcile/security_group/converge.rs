@@ -5,9 +5,11 @@ use itertools::Itertools;
 use tracing::info;
 
 use super::Demand;
-use crate::balancer::{FirewallStep, Identity, NetworkPort, Opening, SecurityGroup, legacy};
+use crate::balancer::{
+    Identity, NetworkPort, SecurityGroup, SecurityGroupRule, SecurityGroupStep, legacy,
+};
 use crate::openstack::{Cloud, Error, Kind};
-use crate::plan::firewall::{self, Needs};
+use crate::plan::security_group::{self, Needs};
 
 /// Each round follows a create or a lost race for a port. More than these is a fault.
 const ROUNDS: usize = 5;
@@ -30,7 +32,7 @@ impl Situation {
             (access.replaces.iter()).any(|owner| legacy::is_security_group(identity, owner, group))
         };
         let mut needs = Needs {
-            machines: access.machines.clone(),
+            nodes: access.nodes.clone(),
             members: access.members.clone(),
             replaced: groups
                 .iter()
@@ -42,19 +44,19 @@ impl Situation {
         };
         for (subnet, port) in &access.ports {
             let subnet = cloud.subnet(subnet).await?;
-            needs.openings.insert(Opening {
+            needs.openings.insert(SecurityGroupRule {
                 port: *port,
                 from: subnet.cidr,
             });
             needs.networks.insert(subnet.network);
         }
 
-        let attached = firewall::ours(identity, &groups)
+        let attached = security_group::ours(identity, &groups)
             .into_iter()
             .map(|group| &group.id)
             .chain(&needs.replaced);
         let (by_address, by_group) = tokio::try_join!(
-            cloud.ports_with_addresses(&needs.machines),
+            cloud.ports_with_addresses(&needs.nodes),
             try_join_all(attached.map(|group| cloud.ports_in_group(group)))
         )?;
         let ports = by_address.into_iter().chain(by_group.into_iter().flatten());
@@ -67,8 +69,8 @@ impl Situation {
         })
     }
 
-    pub fn steps(&self, identity: &Identity) -> Vec<FirewallStep> {
-        firewall::plan(identity, &self.needs, &self.groups, &self.ports)
+    pub fn steps(&self, identity: &Identity) -> Vec<SecurityGroupStep> {
+        security_group::plan(identity, &self.needs, &self.groups, &self.ports)
     }
 }
 
@@ -91,17 +93,17 @@ async fn take_steps(identity: &Identity, cloud: &Cloud, demand: &Demand) -> Resu
     for step in &steps {
         info!("{step}");
         match (
-            cloud.execute_firewall(step).await,
+            cloud.execute_security_group(step).await,
             step,
             situation.needs.replaced.first(),
         ) {
             // The Go controller's groups, one for each Ingress, may be what fills the quota.
-            (Err(error), FirewallStep::CreateGroup { name, description }, Some(id))
+            (Err(error), SecurityGroupStep::CreateGroup { name, description }, Some(id))
                 if error.kind() == Kind::Quota =>
             {
                 let (id, name, description) = (id.clone(), name.clone(), description.clone());
                 cloud
-                    .execute_firewall(&FirewallStep::MarkGroup {
+                    .execute_security_group(&SecurityGroupStep::MarkGroup {
                         id,
                         name,
                         description,
@@ -113,6 +115,6 @@ async fn take_steps(identity: &Identity, cloud: &Cloud, demand: &Demand) -> Resu
     }
     Ok(!matches!(
         steps.first(),
-        Some(FirewallStep::CreateGroup { .. })
+        Some(SecurityGroupStep::CreateGroup { .. })
     ))
 }

@@ -7,17 +7,17 @@ use futures::future::try_join_all;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Age, Children, Subject, View};
+use super::{Age, Cache, Children, Subject};
 use crate::assign::Assignment;
-use crate::balancer::{FloatingIp, Head, Id, LoadBalancer, Mark, Status, StoredSecret};
+use crate::balancer::{FloatingIp, Id, LoadBalancer, Mark, Status, StoredSecret, Summary};
 use crate::openstack::{Cloud, Error};
 use crate::plan::Choice;
-use crate::reconcile::Survey;
+use crate::reconcile::Listing;
 
 /// The grain of `updated_at`, and a little more.
 const CLOCK_GRAIN: Duration = Duration::from_millis(1050);
 
-impl View {
+impl Cache {
     /// Reads whatever is unknown. If `patient`, it may wait a second to spare a later read.
     pub async fn complete(
         &mut self,
@@ -25,23 +25,23 @@ impl View {
         subject: Subject<'_>,
         patient: bool,
     ) -> Result<(), Error> {
-        if self.head == Age::Unknown {
+        if self.summary == Age::Unknown {
             let choice = self.find(cloud, subject).await?;
             self.accept(choice, Instant::now());
-            (self.head, self.touched) = (Age::Fresh, Some(Instant::now()));
+            (self.summary, self.touched) = (Age::Fresh, Some(Instant::now()));
         }
         let unread = match self.children {
             Children::Unknown(settled) => Some(settled.filter(|_| patient)),
             Children::Due(settled) if patient => Some(Some(settled)),
             Children::Due(_) | Children::Presumed | Children::Verified => None,
         };
-        if let (Some(settled), Some(head)) = (unread, self.observed.head()) {
+        if let (Some(settled), Some(summary)) = (unread, self.observed.summary()) {
             // Nothing is decided by the children of a load balancer that is to go, or is going.
-            if !(subject.is_removal() && subject.is_lone()) && head.status != Status::Deleting {
+            if !(subject.is_removal() && subject.is_lone()) && summary.status != Status::Deleting {
                 if let Some(settled) = settled {
                     sleep_until(settled).await;
                 }
-                self.observed.load_balancer = Some(cloud.tree(head.clone()).await?);
+                self.observed.load_balancer = Some(cloud.tree(summary.clone()).await?);
                 self.children = if settled.is_some() {
                     Children::Verified
                 } else {
@@ -74,38 +74,41 @@ impl View {
         Ok(())
     }
 
-    pub fn absorb(&mut self, survey: &Survey, subject: Subject<'_>) {
-        if self.touched.is_some_and(|touched| touched > survey.started) {
+    pub fn absorb(&mut self, listing: &Listing, subject: Subject<'_>) {
+        if self
+            .touched
+            .is_some_and(|touched| touched > listing.started)
+        {
             return;
         }
-        let heads = survey.heads(subject.key);
-        self.surveyed = heads
+        let summaries = listing.summaries(subject.key);
+        self.surveyed = summaries
             .into_iter()
             .flatten()
-            .map(|head| head.id.clone())
+            .map(|summary| summary.id.clone())
             .collect();
-        match heads.map(|heads| subject.choose(heads.to_vec())) {
+        match summaries.map(|summaries| subject.choose(summaries.to_vec())) {
             Some(choice @ Choice::Ours { .. }) => {
-                self.accept(choice, survey.ended);
-                self.head = Age::Remembered;
+                self.accept(choice, listing.ended);
+                self.summary = Age::Remembered;
             }
-            _ => self.head = Age::Unknown,
+            _ => self.summary = Age::Unknown,
         }
-        let settled = survey.ended + CLOCK_GRAIN;
+        let settled = listing.ended + CLOCK_GRAIN;
         self.children = match self.children {
             Children::Presumed => Children::Due(settled),
-            Children::Verified if survey.turn.as_ref() == Some(subject.key) => {
+            Children::Verified if listing.turn.as_ref() == Some(subject.key) => {
                 Children::Due(settled)
             }
             // An edit that keeps failing must not put the read off for good.
             Children::Due(at) if at < settled => Children::Unknown(Some(settled)),
             children => children,
         };
-        if let Some(all) = &survey.floating_ips {
+        if let Some(all) = &listing.floating_ips {
             self.take_addresses(all, subject);
             self.addresses = Age::Remembered;
         }
-        if let Some(all) = &survey.secrets {
+        if let Some(all) = &listing.secrets {
             let is_ours = |secret: &StoredSecret| {
                 subject
                     .identity
@@ -122,10 +125,10 @@ impl View {
     async fn find(&self, cloud: &Cloud, subject: Subject<'_>) -> Result<Choice, Error> {
         let known = self
             .observed
-            .twins
+            .duplicates
             .iter()
-            .chain(self.observed.head())
-            .map(|head| head.id.clone());
+            .chain(self.observed.summary())
+            .map(|summary| summary.id.clone());
         let recorded = subject
             .inputs
             .assignment
@@ -135,9 +138,9 @@ impl View {
             .chain(recorded)
             .chain(self.surveyed.iter().cloned())
             .collect();
-        let heads = try_join_all(ids.iter().map(|id| cloud.load_balancer(id))).await?;
+        let summaries = try_join_all(ids.iter().map(|id| cloud.load_balancer(id))).await?;
         match (
-            subject.choose(heads.into_iter().flatten().collect()),
+            subject.choose(summaries.into_iter().flatten().collect()),
             subject.name(),
         ) {
             (Choice::Absent, Some(name)) => {
@@ -148,27 +151,32 @@ impl View {
     }
 
     fn accept(&mut self, choice: Choice, read_at: Instant) {
-        let (head, twins, taken) = match choice {
-            Choice::Ours { head, twins } => (Some(*head), twins, None),
+        let (summary, duplicates, taken) = match choice {
+            Choice::Ours {
+                summary,
+                duplicates,
+            } => (Some(*summary), duplicates, None),
             Choice::Taken(why) => (None, Vec::new(), Some(why)),
             Choice::Absent => (None, Vec::new(), None),
         };
-        let version = |head: &Head| -> (Id, Status, Option<Timestamp>) {
-            (head.id.clone(), head.status, head.updated_at)
+        let version = |summary: &Summary| -> (Id, Status, Option<Timestamp>) {
+            (summary.id.clone(), summary.status, summary.updated_at)
         };
-        if self.observed.head().map(version) != head.as_ref().map(version) {
+        if self.observed.summary().map(version) != summary.as_ref().map(version) {
             self.children = Children::Unknown(Some(read_at + CLOCK_GRAIN));
         }
-        let port = |head: &Head| head.vip_port.clone();
-        if self.observed.head().map(port) != head.as_ref().map(port) {
+        let port = |summary: &Summary| summary.vip_port.clone();
+        if self.observed.summary().map(port) != summary.as_ref().map(port) {
             (self.addresses, self.has_addresses) = (Age::Unknown, false);
         }
         let old = self.observed.load_balancer.take();
-        self.observed.load_balancer = head.map(|head| {
-            let old = old.filter(|old| old.head.id == head.id).unwrap_or_default();
-            LoadBalancer { head, ..old }
+        self.observed.load_balancer = summary.map(|summary| {
+            let old = old
+                .filter(|old| old.summary.id == summary.id)
+                .unwrap_or_default();
+            LoadBalancer { summary, ..old }
         });
-        (self.observed.twins, self.taken) = (twins, taken);
+        (self.observed.duplicates, self.taken) = (duplicates, taken);
     }
 
     fn take_addresses(&mut self, all: &[FloatingIp], subject: Subject<'_>) {

@@ -18,7 +18,7 @@ pub struct Subnet {
 
 /// A rule that lets TCP in, to one port from one network.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Opening {
+pub struct SecurityGroupRule {
     pub port: u16,
     pub from: IpNet,
 }
@@ -29,7 +29,7 @@ pub struct SecurityGroup {
     pub name: String,
     pub description: String,
     /// All its rules by id. `None` is a rule of any other shape, or for egress.
-    pub rules: Vec<(Id, Option<Opening>)>,
+    pub rules: Vec<(Id, Option<SecurityGroupRule>)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,7 +45,7 @@ pub struct NetworkPort {
 
 /// One write to Neutron.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum FirewallStep {
+pub enum SecurityGroupStep {
     CreateGroup {
         name: String,
         description: String,
@@ -61,7 +61,7 @@ pub enum FirewallStep {
     },
     Open {
         group: Id,
-        openings: Vec<Opening>,
+        openings: Vec<SecurityGroupRule>,
     },
     DeleteRule {
         id: Id,
@@ -74,7 +74,7 @@ pub enum FirewallStep {
     },
 }
 
-impl fmt::Display for FirewallStep {
+impl fmt::Display for SecurityGroupStep {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::CreateGroup { name, .. } => write!(f, "create security group {name}"),
@@ -83,7 +83,7 @@ impl fmt::Display for FirewallStep {
             Self::Open { openings, .. } => {
                 let ports = openings
                     .iter()
-                    .map(|Opening { port, from }| format!("{port} to {from}"));
+                    .map(|SecurityGroupRule { port, from }| format!("{port} to {from}"));
                 write!(f, "open the members' port {}", ports.format(", "))
             }
             Self::DeleteRule { id } => write!(f, "delete the unused security group rule {id}"),

@@ -5,7 +5,9 @@ use std::net::IpAddr;
 
 use itertools::Itertools;
 
-use crate::balancer::{FirewallStep, Id, Identity, Mark, NetworkPort, Opening, SecurityGroup};
+use crate::balancer::{
+    Id, Identity, Mark, NetworkPort, SecurityGroup, SecurityGroupRule, SecurityGroupStep,
+};
 
 /// Keeps a request well inside Neutron's body limit.
 const RULES_PER_REQUEST: usize = 200;
@@ -13,9 +15,9 @@ const RULES_PER_REQUEST: usize = 200;
 /// What all load balancers together need.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Needs {
-    pub openings: BTreeSet<Opening>,
+    pub openings: BTreeSet<SecurityGroupRule>,
     /// The machines that members are to be on.
-    pub machines: BTreeSet<IpAddr>,
+    pub nodes: BTreeSet<IpAddr>,
     /// The addresses of the members that pools have now. Their ports keep what access they have.
     pub members: BTreeSet<IpAddr>,
     /// The networks that the load balancers reach them on.
@@ -47,13 +49,13 @@ pub fn ours<'a>(identity: &Identity, groups: &'a [SecurityGroup]) -> Vec<&'a Sec
 
 /// `ports` holds those that have a machine's address, and those in our groups or replaced ones.
 ///
-/// After [`FirewallStep::CreateGroup`], read and plan again.
+/// After [`SecurityGroupStep::CreateGroup`], read and plan again.
 pub fn plan(
     identity: &Identity,
     needs: &Needs,
     groups: &[SecurityGroup],
     ports: &[NetworkPort],
-) -> Vec<FirewallStep> {
+) -> Vec<SecurityGroupStep> {
     let mut ours = ours(identity, groups).into_iter();
     let kept = match needs.openings.is_empty() {
         true => None,
@@ -64,7 +66,7 @@ pub fn plan(
                     identity.security_group_name(),
                     identity.security_group_description(),
                 );
-                return vec![FirewallStep::CreateGroup { name, description }];
+                return vec![SecurityGroupStep::CreateGroup { name, description }];
             }
         },
     };
@@ -82,7 +84,7 @@ pub fn plan(
             .filter_map(|(_, opening)| *opening)
             .collect();
         let missing: Vec<_> = needs.openings.difference(&open).copied().collect();
-        let open = |chunk: &[Opening]| FirewallStep::Open {
+        let open = |chunk: &[SecurityGroupRule]| SecurityGroupStep::Open {
             group: group.id.clone(),
             openings: chunk.to_vec(),
         };
@@ -105,7 +107,7 @@ pub fn plan(
             _ => false,
         };
         if groups != port.groups {
-            steps.push(FirewallStep::SetGroups {
+            steps.push(SecurityGroupStep::SetGroups {
                 port: port.id.clone(),
                 groups,
                 revision: port.revision,
@@ -120,11 +122,11 @@ pub fn plan(
         .flat_map(|group| &group.rules);
     let unused = rules
         .filter(|(_, opening)| opening.is_none_or(|opening| !needs.openings.contains(&opening)));
-    steps.extend(unused.map(|(id, _)| FirewallStep::DeleteRule { id: id.clone() }));
+    steps.extend(unused.map(|(id, _)| SecurityGroupStep::DeleteRule { id: id.clone() }));
     steps.extend(
         doomed
             .into_iter()
-            .map(|id| FirewallStep::DeleteGroup { id }),
+            .map(|id| SecurityGroupStep::DeleteGroup { id }),
     );
     steps
 }
@@ -136,7 +138,7 @@ fn member_ports<'a>(needs: &Needs, ports: &'a [NetworkPort]) -> BTreeSet<&'a Id>
         for address in port
             .addresses
             .iter()
-            .filter(|address| needs.machines.contains(address))
+            .filter(|address| needs.nodes.contains(address))
         {
             by_address.entry(address).or_default().push(port);
         }

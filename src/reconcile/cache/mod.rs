@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 pub(super) use subject::Subject;
 
-use crate::balancer::{Head, Id, Observed, Port, Status, Step};
+use crate::balancer::{Id, Observed, Port, Status, Step, Summary};
 use crate::openstack::{Error, Outcome};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,13 +25,13 @@ enum Age {
     Fresh,
 }
 
-pub(super) struct View {
+pub(super) struct Cache {
     pub observed: Observed,
     /// Why the load balancer's name is not ours to use.
     pub taken: Option<String>,
-    /// Ids from the last survey, which may include twins.
+    /// Ids from the last survey, which may include duplicates.
     surveyed: Vec<Id>,
-    head: Age,
+    summary: Age,
     addresses: Age,
     secrets: Age,
     children: Children,
@@ -57,13 +57,13 @@ enum Children {
     Verified,
 }
 
-impl View {
+impl Cache {
     pub fn new() -> Self {
         Self {
             observed: Observed::default(),
             taken: None,
             surveyed: Vec::new(),
-            head: Age::Unknown,
+            summary: Age::Unknown,
             addresses: Age::Unknown,
             secrets: Age::Unknown,
             children: Children::Unknown(None),
@@ -80,12 +80,12 @@ impl View {
             true => Some(&mut self.addresses),
             false => self.rests_on_secrets(step).then_some(&mut self.secrets),
         };
-        demand(other.into_iter().chain([&mut self.head]))
+        demand(other.into_iter().chain([&mut self.summary]))
     }
 
     /// As [`Self::supports`], for concluding that nothing is left, or that an address cannot be had.
     pub fn supports_conclusion(&mut self) -> bool {
-        demand([&mut self.head, &mut self.addresses, &mut self.secrets])
+        demand([&mut self.summary, &mut self.addresses, &mut self.secrets])
     }
 
     /// Why `step` cannot be taken safely, for want of Barbican or Neutron.
@@ -122,17 +122,17 @@ impl View {
         if self.neutron_fault.is_some() {
             self.addresses = Age::Unknown;
         }
-        for age in [&mut self.head, &mut self.addresses, &mut self.secrets] {
+        for age in [&mut self.summary, &mut self.addresses, &mut self.secrets] {
             *age = (*age).min(Age::Remembered);
         }
     }
 
     pub fn doubt_head(&mut self) {
-        self.head = Age::Unknown;
+        self.summary = Age::Unknown;
     }
 
     pub fn doubt_all(&mut self) {
-        (self.head, self.addresses, self.secrets) = Default::default();
+        (self.summary, self.addresses, self.secrets) = Default::default();
         self.children = Children::Unknown(None);
     }
 
@@ -149,7 +149,7 @@ impl View {
         self.touched = Some(Instant::now());
         let step = match outcome {
             Outcome::LoadBalancer(mut tree) => {
-                tree.head.lock(Status::Creating);
+                tree.summary.lock(Status::Creating);
                 (self.observed.load_balancer, self.children) = (Some(*tree), Children::Presumed);
                 return step;
             }
@@ -164,15 +164,15 @@ impl View {
         if let Step::DeleteLoadBalancer { id } = &step {
             let Observed {
                 load_balancer,
-                twins,
+                duplicates,
                 ..
             } = &mut self.observed;
-            let heads = twins
+            let summaries = duplicates
                 .iter_mut()
-                .chain(load_balancer.as_mut().map(|lb| &mut lb.head));
-            heads
-                .filter(|head| head.id == *id)
-                .for_each(|head| head.lock(Status::Deleting));
+                .chain(load_balancer.as_mut().map(|lb| &mut lb.summary));
+            summaries
+                .filter(|summary| summary.id == *id)
+                .for_each(|summary| summary.lock(Status::Deleting));
             return step;
         }
         self.observed.apply(step.clone());
@@ -182,23 +182,23 @@ impl View {
             .as_mut()
             .filter(|_| step.locks())
         {
-            lb.head.lock(Status::Updating);
+            lb.summary.lock(Status::Updating);
             self.children = Children::Presumed;
         }
         step
     }
 
     /// Takes in the head that followed a write of ours, whose effect is known.
-    pub fn settle(&mut self, head: Head) {
+    pub fn settle(&mut self, summary: Summary) {
         self.touched = Some(Instant::now());
         if let Some(lb) = &mut self.observed.load_balancer {
-            lb.head = head;
+            lb.summary = summary;
         }
     }
 
     /// Takes in the head that followed a write, after which the children have to be read.
-    pub fn reread(&mut self, head: Head) {
-        self.settle(head);
+    pub fn reread(&mut self, summary: Summary) {
+        self.settle(summary);
         self.children = Children::Unknown(None);
     }
 }
@@ -209,7 +209,7 @@ fn demand<'a>(ages: impl IntoIterator<Item = &'a mut Age>) -> bool {
     stale.map(|age| *age = Age::Unknown).count() == 0
 }
 
-impl Head {
+impl Summary {
     /// What a write that was accepted just now does to it.
     fn lock(&mut self, status: Status) {
         (self.status, self.updated_at) = (status, Some(Timestamp::now()));

@@ -7,12 +7,12 @@ use futures::future::{join_all, try_join_all};
 use tokio::time::Instant;
 use tracing::debug;
 
-use super::{Age, Subject, View};
+use super::{Age, Cache, Subject};
 use crate::balancer::{Id, Origin, Port, StoredSecret, legacy, mark};
 use crate::openstack::{Cloud, Error};
 use crate::reconcile::error::cause;
 
-impl View {
+impl Cache {
     /// Those that the listener uses and that are not known to exist.
     pub(super) fn unknown_secrets(&self) -> impl Iterator<Item = &Id> {
         self.used_but_not_in(&self.observed.secrets)

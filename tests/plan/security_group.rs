@@ -1,14 +1,16 @@
 //! The cluster's security group.
 
-use octavia_ingress_controller::balancer::{Id, Identity, NetworkPort, Opening, SecurityGroup};
-use octavia_ingress_controller::plan::firewall::{self, Needs};
+use octavia_ingress_controller::balancer::{
+    Id, Identity, NetworkPort, SecurityGroup, SecurityGroupRule,
+};
+use octavia_ingress_controller::plan::security_group::{self, Needs};
 
 fn identity() -> Identity {
     Identity::new("prod", "id", "openstack")
 }
 
-fn opening(port: u16) -> Opening {
-    Opening {
+fn opening(port: u16) -> SecurityGroupRule {
+    SecurityGroupRule {
         port,
         from: "10.0.0.0/24".parse().unwrap(),
     }
@@ -41,7 +43,7 @@ fn port(id: &str, network: &str, host: u8, groups: &[&str]) -> NetworkPort {
 fn needs(ports: &[u16]) -> Needs {
     Needs {
         openings: ports.iter().copied().map(opening).collect(),
-        machines: [[10, 0, 0, 1].into()].into(),
+        nodes: [[10, 0, 0, 1].into()].into(),
         networks: ["net".into()].into(),
         complete: true,
         ..Needs::default()
@@ -49,7 +51,7 @@ fn needs(ports: &[u16]) -> Needs {
 }
 
 fn plan(needs: &Needs, groups: &[SecurityGroup], ports: &[NetworkPort]) -> Vec<String> {
-    firewall::plan(&identity(), needs, groups, ports)
+    security_group::plan(&identity(), needs, groups, ports)
         .iter()
         .map(ToString::to_string)
         .collect()

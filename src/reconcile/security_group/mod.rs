@@ -10,7 +10,7 @@ use tokio::sync::Mutex;
 
 pub(super) use converge::Situation;
 
-use crate::balancer::{Desired, Id, Identity, Key, Observed, Owner, Site};
+use crate::balancer::{CreateOptions, Desired, Id, Identity, Key, Observed, Owner};
 use crate::openstack::{Cloud, Error};
 use converge::converge;
 
@@ -19,7 +19,7 @@ use converge::converge;
 pub(super) struct Access {
     /// Member ports, each with the subnet that the load balancer reaches it from.
     ports: BTreeSet<(Id, u16)>,
-    machines: BTreeSet<IpAddr>,
+    nodes: BTreeSet<IpAddr>,
     members: BTreeSet<IpAddr>,
     /// The Go controller's groups for these owners are no longer needed.
     replaces: BTreeSet<Owner>,
@@ -27,14 +27,14 @@ pub(super) struct Access {
 
 impl Access {
     pub fn new(
-        site: &Site,
+        site: &CreateOptions,
         desired: Option<&Desired>,
         observed: &Observed,
         replaces: Option<Owner>,
     ) -> Self {
         let vip_subnet = observed
-            .head()
-            .and_then(|head| head.vip_subnet.as_ref())
+            .summary()
+            .and_then(|summary| summary.vip_subnet.as_ref())
             .unwrap_or(&site.subnet);
         let source = |subnet: &Option<Id>, member: &SocketAddr| {
             (subnet.as_ref().unwrap_or(vip_subnet).clone(), member.port())
@@ -46,7 +46,7 @@ impl Access {
             .flat_map(|pool| &pool.members);
         let wanted = desired
             .iter()
-            .flat_map(|desired| desired.backends.values())
+            .flat_map(|desired| desired.pools.values())
             .flat_map(|backend| &backend.members);
         Self {
             ports: (present
@@ -54,8 +54,8 @@ impl Access {
                 .map(|member| source(&member.subnet, &member.address)))
             .chain(wanted.map(|member| source(&site.member_subnet, member)))
             .collect(),
-            machines: desired
-                .map(|desired| desired.machines.clone())
+            nodes: desired
+                .map(|desired| desired.nodes.clone())
                 .unwrap_or_default(),
             members: present.map(|member| member.address.ip()).collect(),
             replaces: replaces.into_iter().collect(),
@@ -71,7 +71,7 @@ pub struct Demand {
     is_partial: bool,
 }
 
-pub(super) struct Firewall {
+pub(super) struct SecurityGroupSync {
     pub enabled: bool,
     /// Each with the number of the change that set it. `None` until it has been read.
     wanted: RefCell<BTreeMap<Key, (Option<Access>, u64)>>,
@@ -82,7 +82,7 @@ pub(super) struct Firewall {
     applied: Mutex<Option<Demand>>,
 }
 
-impl Firewall {
+impl SecurityGroupSync {
     pub fn new(enabled: bool) -> Self {
         Self {
             enabled,
@@ -123,7 +123,7 @@ impl Firewall {
             };
             let all = &mut demand.access;
             all.ports.extend(access.ports.iter().cloned());
-            all.machines.extend(&access.machines);
+            all.nodes.extend(&access.nodes);
             all.members.extend(&access.members);
             all.replaces.extend(access.replaces.iter().cloned());
         }
