@@ -1,6 +1,8 @@
 //! The stored format. A change to a literal here orphans the objects of every running cluster.
 
-use octavia_ingress_controller::balancer::{Identity, Mark, Origin, Owner, mark};
+use octavia_ingress_controller::balancer::{
+    Identity, ListenerProtocol, Mark, Origin, Owner, Port, mark,
+};
 use regex::Regex;
 
 const CLUSTER_ID: &str = "5b0c1e6e-3f3a-4d0b-9c59-0a1b2c3d4e5f";
@@ -32,6 +34,11 @@ fn names_and_marks_stay_as_they_were_released() {
         identity.security_group_description(),
         identity.secret_name(&web, "shop/web-tls", "00112233445566778899aabbccddeeff"),
         mark::tuned(["timeout_client_data", "tls_versions"]),
+        mark::listener_name(
+            "kube_ingress_prod_shop_web",
+            Port(8080),
+            ListenerProtocol::Http,
+        ),
     ];
     insta::assert_snapshot!(texts.join("\n"));
 }
@@ -88,4 +95,18 @@ fn the_cluster_id_in_a_mark_takes_that_cluster_over_whatever_it_was_made_from() 
         assert!(!Identity::new("prod", "another", "openstack").owns(&mark));
         assert!(Identity::new("prod", &mark.cluster_id, "openstack").wrote(&mark));
     }
+}
+
+#[test]
+fn a_listener_is_ours_if_it_is_marked_or_is_one_of_the_two_released_ones() {
+    use ListenerProtocol::{Http, Tcp, TerminatedHttps};
+    let is_ours = |name, port, protocol| mark::is_our_listener(name, Port(port), protocol);
+    let unmarked = "kube_ingress_prod_shop_web";
+    assert!(is_ours(unmarked, 80, Http) && is_ours("", 443, TerminatedHttps));
+    assert_eq!(mark::listener_name(unmarked, Port::HTTP, Http), unmarked);
+    assert!(!is_ours(unmarked, 8080, Http) && !is_ours(unmarked, 443, Tcp));
+
+    let marked = mark::listener_name(&"n".repeat(255), Port(8080), Tcp);
+    assert!(marked.len() <= 255 && is_ours(&marked, 8080, Tcp));
+    assert!(!is_ours(&marked, 8081, Tcp), "the name was copied by hand");
 }

@@ -81,12 +81,17 @@ impl LoadBalancer {
                 (self.summary.name, self.summary.description) = (name, description);
             }
             Step::CreateListener {
-                id, port, config, ..
+                id,
+                port,
+                protocol,
+                config,
+                ..
             } => {
                 let (config, policies) = (*config, Vec::new());
                 self.listeners.push(Listener {
                     id,
                     port,
+                    protocol,
                     config,
                     policies,
                     faulty,
@@ -122,9 +127,10 @@ impl LoadBalancer {
                 members,
                 subnet,
             } => {
-                let member = |address| Member {
+                let member = |(address, weight)| Member {
                     id: None,
                     address,
+                    weight,
                     subnet: subnet.clone(),
                     faulty,
                 };
@@ -134,21 +140,21 @@ impl LoadBalancer {
                 id,
                 pool,
                 address,
+                weight,
                 subnet,
             } => {
                 self.pool(&pool)?.members.push(Member {
                     id: Some(id),
                     address,
+                    weight,
                     subnet,
                     faulty,
                 });
             }
-            Step::RepairMember { id, pool } => {
-                let members = &mut self.pool(&pool)?.members;
-                members
-                    .iter_mut()
-                    .find(|member| member.id.as_ref() == Some(&id))?
-                    .faulty = faulty;
+            Step::UpdateMember { id, pool, weight } => {
+                let mut members = self.pool(&pool)?.members.iter_mut();
+                let member = members.find(|member| member.id.as_ref() == Some(&id))?;
+                (member.weight, member.faulty) = (weight, faulty);
             }
             Step::DeleteMember { id, pool } => {
                 self.pool(&pool)?

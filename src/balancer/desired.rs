@@ -6,7 +6,10 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use super::{Action, HealthCheck, Id, ListenerSettings, PoolProtocol, PoolSettings, Port, Rule};
+use super::{
+    Action, HealthCheck, Id, ListenerProtocol, ListenerSettings, PoolProtocol, PoolSettings, Port,
+    Rule, Weight,
+};
 use crate::certificate::Certificate;
 use crate::model::Name;
 
@@ -60,8 +63,9 @@ impl Address {
 /// A listener to be.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct DesiredListener {
+    pub protocol: ListenerProtocol,
     pub settings: ListenerSettings,
-    /// Distinct, and never empty on port 443. The first is served when no name matches.
+    /// Distinct, and empty unless the listener terminates TLS. The first is served when no name matches.
     pub certificates: Vec<ListenerCertificate>,
     /// Redirects, then forwards from the highest precedence down. No two have the same rules.
     pub routes: Vec<Route>,
@@ -104,8 +108,20 @@ pub struct DesiredPool {
     pub source: Option<Name>,
     pub protocol: PoolProtocol,
     pub settings: PoolSettings,
-    pub members: BTreeSet<SocketAddr>,
+    pub members: BTreeMap<SocketAddr, Weight>,
     pub check: Option<HealthCheck>,
+}
+
+impl DesiredPool {
+    /// Gives each address the default weight.
+    pub fn equal_weights(
+        addresses: impl IntoIterator<Item = SocketAddr>,
+    ) -> BTreeMap<SocketAddr, Weight> {
+        addresses
+            .into_iter()
+            .map(|it| (it, Weight::default()))
+            .collect()
+    }
 }
 
 /// Members that must leave an existing pool at once, whatever else is planned or fails.

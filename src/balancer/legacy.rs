@@ -84,7 +84,7 @@ impl LoadBalancer {
     pub fn origin(&self) -> Origin {
         match Mark::in_description(&self.summary.description) {
             Some(mark) => mark.origin(),
-            None if self.listeners.iter().any(|l| l.port == Port::Http) => Origin::AdoptedWithHttp,
+            None if self.listeners.iter().any(|l| l.port == Port::HTTP) => Origin::AdoptedWithHttp,
             None => Origin::AdoptedWithoutHttp,
         }
     }

@@ -9,10 +9,16 @@
 //! | load balancer | description | `Kubernetes <owner> from cluster <name> [<mark>]` |
 //! | floating IP | description | `Floating IP for Kubernetes <owner> [<mark>] from cluster <name>` |
 //! | security group | description | `Kubernetes Ingress backends from cluster <name> [<mark>]` |
+//! | listener | name | `<load balancer name> [oic1:<port>]` |
 //! | secret | name | `<mark>:<source digest>:<fingerprint>:<source>` |
 //!
 //! Inside the brackets, one more word may follow the mark: [`Origin`] on a load balancer, and
 //! `kept` on a floating IP. Magnum finds objects by the words around them.
+//!
+//! A listener's mark is short, because its load balancer already names the owner. The standard
+//! listeners, `HTTP` on port 80 and `TERMINATED_HTTPS` on 443, are always ours and have no mark:
+//! earlier releases wrote none, and after a rollback the Go controller finds them by the load
+//! balancer's name. Any other listener without the mark for its port is left untouched.
 
 use std::fmt;
 
@@ -20,6 +26,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::{ListenerProtocol, Port};
 use crate::model::{CONTROLLER, Name};
 
 const FORMAT: &str = "oic1";
@@ -368,6 +375,27 @@ pub fn secret_is_from(name: &str, source: &str) -> bool {
 /// The fingerprint of the certificate in the secret of this name.
 pub fn secret_fingerprint(name: &str) -> Option<&str> {
     name.split(':').nth(7)
+}
+
+/// The name of a new listener. It carries the mark, unless the listener is a standard one.
+pub fn listener_name(load_balancer: &str, port: Port, protocol: ListenerProtocol) -> String {
+    match is_standard(port, protocol) {
+        true => load_balancer.to_owned(),
+        false => fit(load_balancer.to_owned(), &format!(" [{FORMAT}:{port}]")),
+    }
+}
+
+/// Whether a listener on one of our load balancers is ours.
+pub fn is_our_listener(name: &str, port: Port, protocol: ListenerProtocol) -> bool {
+    is_standard(port, protocol) || name.ends_with(&listener_name("", port, protocol))
+}
+
+fn is_standard(port: Port, protocol: ListenerProtocol) -> bool {
+    use ListenerProtocol::{Http, TerminatedHttps};
+    matches!(
+        (port, protocol),
+        (Port::HTTP, Http) | (Port::HTTPS, TerminatedHttps)
+    )
 }
 
 /// A pool's name, from words that tell it from the others on its load balancer.

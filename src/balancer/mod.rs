@@ -23,12 +23,13 @@ pub use desired::{
 };
 pub use mark::{Identity, Key, Mark, Origin, Owner};
 pub use observed::{
-    FloatingIp, Listener, ListenerConfig, LoadBalancer, Member, MemberHealth, Monitor, Observed,
-    Policy, PolicyConfig, Pool, PoolHealth, Status, StoredRule, StoredSecret, Summary,
+    FloatingIp, ForeignListener, Listener, ListenerConfig, LoadBalancer, Member, MemberHealth,
+    Monitor, Observed, Policy, PolicyConfig, Pool, PoolHealth, Status, StoredRule, StoredSecret,
+    Summary,
 };
 pub use parts::{
-    Action, Affinity, Algorithm, Compare, Field, HealthCheck, Id, ListenerSettings, PoolProtocol,
-    PoolSettings, Port, Rule, Tuning, is_within,
+    Action, Affinity, Algorithm, Compare, Field, HealthCheck, Id, ListenerProtocol,
+    ListenerSettings, PoolProtocol, PoolSettings, Port, Rule, Tuning, Weight, is_within,
 };
 pub use security_group::{
     NetworkPort, SecurityGroup, SecurityGroupRule, SecurityGroupStep, Subnet,

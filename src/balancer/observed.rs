@@ -1,6 +1,6 @@
 //! What the cloud holds for one load balancer.
 //!
-//! A child is `faulty` when it is in `ERROR`, or was switched off or reweighted by hand in a way
+//! A child is `faulty` when it is in `ERROR`, or was changed by hand in a way
 //! that no other field shows. Writing it again repairs either.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -11,8 +11,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
-    Action, HealthCheck, Id, ListenerSettings, Mark, Owner, PoolProtocol, PoolSettings, Port, Rule,
-    legacy, mark,
+    Action, HealthCheck, Id, ListenerProtocol, ListenerSettings, Mark, Owner, PoolProtocol,
+    PoolSettings, Port, Rule, Weight, legacy, mark,
 };
 use crate::certificate::Certificate;
 use crate::model::Name;
@@ -43,6 +43,24 @@ impl Observed {
 
     pub fn listeners(&self) -> &[Listener] {
         self.load_balancer.as_ref().map_or(&[], |lb| &lb.listeners)
+    }
+
+    /// The Barbican secrets that our listeners use. One that several use is repeated.
+    pub fn used_secrets(&self) -> impl Iterator<Item = &Id> {
+        self.listeners()
+            .iter()
+            .flat_map(|it| &it.config.certificates)
+    }
+
+    /// Whether a foreign listener uses this pool or Barbican secret.
+    pub fn is_shared(&self, id: &Id) -> bool {
+        self.load_balancer.iter().any(|it| it.is_shared(id))
+    }
+
+    pub fn terminates_tls(&self) -> bool {
+        self.listeners()
+            .iter()
+            .any(|it| it.protocol.terminates_tls())
     }
 
     /// Whether a listener takes connections.
@@ -176,18 +194,35 @@ impl Status {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct LoadBalancer {
     pub summary: Summary,
-    /// Ours only: see [`Port`].
+    /// Our listeners (see [`mark::is_our_listener`]), by port.
     pub listeners: Vec<Listener>,
     /// All of them, oldest first.
     pub pools: Vec<Pool>,
-    /// The Barbican secrets that other listeners use.
-    pub borrowed_secrets: Vec<Id>,
+    pub foreign_listeners: Vec<ForeignListener>,
+}
+
+/// A listener that somebody else added. It is never written to, and what it uses is never deleted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ForeignListener {
+    pub id: Id,
+    /// `None` for UDP and SCTP, whose ports do not collide with ours.
+    pub port: Option<Port>,
+    pub pools: Vec<Id>,
+    pub secrets: Vec<Id>,
+}
+
+impl LoadBalancer {
+    /// Whether a foreign listener uses this pool or Barbican secret.
+    pub fn is_shared(&self, id: &Id) -> bool {
+        (self.foreign_listeners.iter()).any(|it| it.pools.contains(id) || it.secrets.contains(id))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listener {
     pub id: Id,
     pub port: Port,
+    pub protocol: ListenerProtocol,
     pub config: ListenerConfig,
     /// In the order of their positions.
     pub policies: Vec<Policy>,
@@ -248,8 +283,7 @@ pub struct Pool {
     pub settings: PoolSettings,
     pub members: Vec<Member>,
     pub monitor: Option<Monitor>,
-    /// A listener that is not ours uses it.
-    pub borrowed: bool,
+
     pub faulty: bool,
 }
 
@@ -283,6 +317,7 @@ pub struct Member {
     /// Unknown after a batch update, whose answer is empty.
     pub id: Option<Id>,
     pub address: SocketAddr,
+    pub weight: Weight,
     pub subnet: Option<Id>,
     pub faulty: bool,
 }

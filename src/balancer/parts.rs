@@ -29,21 +29,45 @@ impl fmt::Display for Id {
     }
 }
 
-/// The two listeners that are ours. Any other was added by someone else.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Port {
-    /// `HTTP` on port 80.
-    Http,
-    /// `TERMINATED_HTTPS` on port 443.
-    Https,
-}
+/// The port of a listener, which identifies the listener on its load balancer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Port(pub u16);
 
 impl Port {
-    pub fn number(self) -> u16 {
-        match self {
-            Self::Http => 80,
-            Self::Https => 443,
-        }
+    pub const HTTP: Self = Self(80);
+    pub const HTTPS: Self = Self(443);
+}
+
+impl fmt::Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A listener's protocol. Changing it replaces the listener.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum ListenerProtocol {
+    #[default]
+    Http,
+    TerminatedHttps,
+    /// Takes no routes, certificates or forwarded headers, only a default pool.
+    Tcp,
+}
+
+impl ListenerProtocol {
+    pub fn terminates_tls(self) -> bool {
+        self == Self::TerminatedHttps
+    }
+}
+
+/// A member's share of its pool's requests, from 0 to 256. The default is 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Weight(pub u16);
+
+impl Default for Weight {
+    fn default() -> Self {
+        Self(1)
     }
 }
 
@@ -90,6 +114,8 @@ pub struct Tuning {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Rule {
     pub field: Field,
+    /// The name of the header or cookie. `None` for any other field.
+    pub key: Option<String>,
     pub compare: Compare,
     pub value: String,
     pub invert: bool,
@@ -100,6 +126,8 @@ pub struct Rule {
 pub enum Field {
     HostName,
     Path,
+    Header,
+    Cookie,
     /// A kind that we never write.
     #[serde(other)]
     Other,
@@ -163,6 +191,7 @@ pub enum PoolProtocol {
     #[default]
     Http,
     Proxy,
+    Tcp,
     #[serde(other)]
     Other,
 }

@@ -1,11 +1,12 @@
 //! One write to the cloud.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::{
-    HealthCheck, Id, ListenerConfig, LoadBalancer, PolicyConfig, PoolProtocol, PoolSettings, Port,
-    Rule,
+    HealthCheck, Id, ListenerConfig, ListenerProtocol, LoadBalancer, PolicyConfig, PoolProtocol,
+    PoolSettings, Port, Rule, Weight,
 };
 use crate::certificate::Certificate;
 
@@ -46,6 +47,7 @@ pub enum Step {
         load_balancer: Id,
         name: String,
         port: Port,
+        protocol: ListenerProtocol,
         config: Box<ListenerConfig>,
     },
     /// Sends `enabled`, and whatever else differs.
@@ -74,22 +76,25 @@ pub enum Step {
         id: Id,
     },
 
-    /// Replaces all members in one write.
+    /// Replaces all members in one write. Before Octavia 15, a member that is named twice leaves
+    /// the load balancer pending for good.
     SetMembers {
         pool: Id,
-        members: Vec<SocketAddr>,
+        members: BTreeMap<SocketAddr, Weight>,
         subnet: Option<Id>,
     },
     CreateMember {
         id: Id,
         pool: Id,
         address: SocketAddr,
+        weight: Weight,
         subnet: Option<Id>,
     },
-    /// Switches it on, with the usual weight.
-    RepairMember {
+    /// Sets the weight and enables the member.
+    UpdateMember {
         id: Id,
         pool: Id,
+        weight: Weight,
     },
     DeleteMember {
         id: Id,

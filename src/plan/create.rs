@@ -9,16 +9,20 @@ use super::{Context, words};
 use crate::balancer::{
     Action, CreateOptions, Desired, DesiredListener, Feature, Id, Listener, ListenerConfig,
     LoadBalancer, Member, Monitor, Origin, Policy, PolicyConfig, Pool, Port, Route, Step,
-    StoredRule, Summary,
+    StoredRule, Summary, Weight,
 };
 
 // Upper bounds on the JSON that each part takes, apart from its own texts.
+/// Includes two listeners.
 const LOAD_BALANCER_BYTES: usize = 3000;
+const LISTENER_BYTES: usize = 1000;
 const CERTIFICATE_BYTES: usize = 135;
 const CIDR_BYTES: usize = 46;
 const POOL_BYTES: usize = 400;
 const MEMBER_BYTES: usize = 45;
 const SUBNET_BYTES: usize = 52;
+const WEIGHT_BYTES: usize = 13;
+const KEY_BYTES: usize = 9;
 const POLICY_BYTES: usize = 150;
 const RULE_BYTES: usize = 80;
 
@@ -26,7 +30,7 @@ const RULE_BYTES: usize = 80;
 pub(super) fn create(
     context: &Context<'_>,
     desired: &Desired,
-    certificates: &Certificates<'_>,
+    certificates: &BTreeMap<Port, Certificates<'_>>,
     script: &mut Script,
 ) -> LoadBalancer {
     let Context {
@@ -49,8 +53,11 @@ pub(super) fn create(
             .values()
             .map(|f| f.settings.allowed.len())
             .sum();
-        let fixed =
-            LOAD_BALANCER_BYTES + certificates.ids.len() * CERTIFICATE_BYTES + cidrs * CIDR_BYTES;
+        let secrets: usize = certificates.values().map(|it| it.ids.len()).sum();
+        let fixed = LOAD_BALANCER_BYTES
+            + desired.listeners.len().saturating_sub(2) * LISTENER_BYTES
+            + secrets * CERTIFICATE_BYTES
+            + cidrs * CIDR_BYTES;
         if let Some(room) = context.capabilities.body_limit.checked_sub(fixed) {
             let builder = Builder {
                 context,
@@ -60,7 +67,7 @@ pub(super) fn create(
                 full: false,
                 pools: BTreeMap::new(),
             };
-            (tree.listeners, tree.pools) = builder.populate(&certificates.ids);
+            (tree.listeners, tree.pools) = builder.populate(certificates);
         }
     }
     let flavor_id = desired
@@ -72,8 +79,9 @@ pub(super) fn create(
         ..context.site.clone()
     };
     let says = words::create(&tree, desired);
+    let stored = certificates.values().map(|it| it.stored).max();
     script.require(
-        Terms::serve(None).after(certificates.stored),
+        Terms::serve(None).after(stored.unwrap_or_default()),
         says,
         Step::CreateLoadBalancer {
             tree: Box::new(tree.clone()),
@@ -84,15 +92,11 @@ pub(super) fn create(
 }
 
 /// What these members take in a request's body.
-pub(super) fn members_bytes<'a>(
-    members: impl IntoIterator<Item = &'a SocketAddr>,
-    site: &CreateOptions,
-) -> usize {
+pub(super) fn members_bytes(members: &BTreeMap<SocketAddr, Weight>, site: &CreateOptions) -> usize {
     let each = MEMBER_BYTES + site.member_subnet.as_ref().map_or(0, |_| SUBNET_BYTES);
-    members
-        .into_iter()
-        .map(|member| each + if member.is_ipv4() { 15 } else { 39 })
-        .sum()
+    let ipv6 = members.keys().filter(|it| it.is_ipv6()).count();
+    let weighted = members.values().filter(|it| **it != Weight::default());
+    members.len() * (each + 15) + ipv6 * (39 - 15) + weighted.count() * WEIGHT_BYTES
 }
 
 struct Builder<'a, 's> {
@@ -108,10 +112,13 @@ struct Builder<'a, 's> {
 
 impl<'a> Builder<'a, '_> {
     /// Routes go in before members: a route that is left out costs several writes, a pool's members one.
-    fn populate(mut self, certificates: &[Id]) -> (Vec<Listener>, Vec<Pool>) {
+    fn populate(
+        mut self,
+        certificates: &BTreeMap<Port, Certificates<'_>>,
+    ) -> (Vec<Listener>, Vec<Pool>) {
         let listeners = self.desired.listeners.iter();
         let mut listeners: Vec<_> = listeners
-            .map(|(port, frontend)| self.listener(*port, frontend, certificates))
+            .map(|(port, frontend)| self.listener(*port, frontend, certificates.get(port)))
             .collect();
         for listener in &mut listeners {
             // With a route missing, its requests would reach another backend.
@@ -126,7 +133,7 @@ impl<'a> Builder<'a, '_> {
         &mut self,
         port: Port,
         frontend: &'a DesiredListener,
-        certificates: &[Id],
+        certificates: Option<&Certificates<'_>>,
     ) -> Listener {
         let mut settings = frontend.settings.clone();
         let enabled = settings.allowed.is_empty()
@@ -137,11 +144,7 @@ impl<'a> Builder<'a, '_> {
         let config = ListenerConfig {
             enabled,
             settings,
-            certificates: if port == Port::Https {
-                certificates.to_vec()
-            } else {
-                Vec::new()
-            },
+            certificates: certificates.map(|it| it.ids.clone()).unwrap_or_default(),
             default_pool: frontend
                 .default_backend
                 .as_deref()
@@ -155,6 +158,7 @@ impl<'a> Builder<'a, '_> {
         Listener {
             id: self.script.placeholder_id(),
             port,
+            protocol: frontend.protocol,
             config,
             policies,
             faulty: false,
@@ -166,7 +170,11 @@ impl<'a> Builder<'a, '_> {
         let rules: usize = route
             .rules
             .iter()
-            .map(|rule| RULE_BYTES + 2 * rule.value.len())
+            .map(|rule| {
+                RULE_BYTES
+                    + 2 * rule.value.len()
+                    + rule.key.as_ref().map_or(0, |key| KEY_BYTES + key.len())
+            })
             .sum();
         let target = match &route.action {
             Action::Forward(text) | Action::Redirect(text) => text.len(),
@@ -233,9 +241,10 @@ impl<'a> Builder<'a, '_> {
             && let Some(room) = self.room.checked_sub(members_bytes(&backend.members, site))
         {
             self.room = room;
-            let member = |&address| Member {
+            let member = |(&address, &weight)| Member {
                 id: Some(self.script.placeholder_id()),
                 address,
+                weight,
                 subnet: site.member_subnet.clone(),
                 faulty: false,
             };

@@ -1,6 +1,6 @@
 //! One listener, through the phases of a plan.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::align::Alignment;
 use super::policies::{self, Policies, Progress};
@@ -10,21 +10,22 @@ use super::script::{Script, Terms};
 use super::secrets::{self, Certificates};
 use super::{Context, Readiness, Urgency, words};
 use crate::balancer::{
-    Desired, DesiredListener, Id, ListenerConfig, LoadBalancer, Policy, Port, Route, Step, Summary,
-    is_within,
+    Desired, DesiredListener, Id, ListenerConfig, ListenerProtocol, LoadBalancer, Observed, Policy,
+    Port, Route, Step, is_within, mark,
 };
 use crate::model::Name;
 
 pub(super) struct ListenerPlan<'a> {
     context: &'a Context<'a>,
     port: Port,
-    summary: &'a Summary,
+    protocol: ListenerProtocol,
+    load_balancer: &'a LoadBalancer,
     frontend: Option<&'a DesiredListener>,
-    certificates: &'a Certificates<'a>,
+    certificates: Certificates<'a>,
     /// Certificates that have to stay until the routes are done.
     departing: Vec<Id>,
     alignment: Alignment<'a>,
-    /// Set while port 443 is built beside a port 80 that answers: the Ingress that waits for it.
+    /// Set while a TLS listener is added beside one that answers: the Ingress that waits for it.
     built_for: Option<&'a Name>,
     /// The listener as the steps so far leave it.
     state: Option<State>,
@@ -46,28 +47,70 @@ struct State {
 }
 
 impl<'a> ListenerPlan<'a> {
-    pub fn new(
+    /// One plan for each listener that exists or is desired. TLS listeners come first, so that no
+    /// redirect points at a port that cannot answer yet.
+    pub fn all(
         context: &'a Context<'a>,
-        port: Port,
         desired: &'a Desired,
         load_balancer: &'a LoadBalancer,
-        certificates: &'a Certificates<'a>,
+        certificates: &BTreeMap<Port, Certificates<'a>>,
+    ) -> Vec<Self> {
+        let existing = load_balancer
+            .listeners
+            .iter()
+            .map(|it| (it.port, it.protocol));
+        let wanted = desired
+            .listeners
+            .iter()
+            .map(|(port, it)| (*port, it.protocol));
+        let new = |(port, protocol)| {
+            let frontend = desired
+                .listeners
+                .get(&port)
+                .filter(|it| it.protocol == protocol);
+            let certificates = frontend
+                .and(certificates.get(&port))
+                .cloned()
+                .unwrap_or_default();
+            Self::new(
+                context,
+                (port, protocol),
+                frontend,
+                load_balancer,
+                certificates,
+            )
+        };
+        let keys: BTreeSet<_> = existing.chain(wanted).collect();
+        let mut all: Vec<_> = keys.into_iter().map(new).collect();
+        all.sort_by_key(|it| !it.terminates_tls());
+        all
+    }
+
+    fn new(
+        context: &'a Context<'a>,
+        (port, protocol): (Port, ListenerProtocol),
+        frontend: Option<&'a DesiredListener>,
+        load_balancer: &'a LoadBalancer,
+        certificates: Certificates<'a>,
     ) -> Self {
-        let frontend = desired.listeners.get(&port);
-        let at = |port| load_balancer.listeners.iter().find(|it| it.port == port);
-        let answers = |port| at(port).is_some_and(|listener| listener.config.enabled);
+        let listeners = &load_balancer.listeners;
+        let existing = listeners
+            .iter()
+            .find(|it| (it.port, it.protocol) == (port, protocol));
         let routes = frontend.map_or(&[][..], |frontend| &frontend.routes);
-        let is_added = port == Port::Https && !answers(port) && answers(Port::Http);
+        let is_added = existing.is_none_or(|it| !it.config.enabled)
+            && listeners.iter().any(|it| it.config.enabled);
         Self {
             context,
             port,
-            summary: &load_balancer.summary,
+            protocol,
+            load_balancer,
             frontend,
-            certificates,
             departing: Vec::new(),
-            alignment: Alignment::new(routes, at(port), &load_balancer.pools),
+            alignment: Alignment::new(routes, existing, &load_balancer.pools),
             built_for: certificates.ingresses.first().copied().filter(|_| is_added),
-            state: at(port).map(|l| State {
+            certificates,
+            state: existing.map(|l| State {
                 id: l.id.clone(),
                 config: l.config.clone(),
                 faulty: l.faulty,
@@ -92,8 +135,27 @@ impl<'a> ListenerPlan<'a> {
             .any(|policy| policy.is_live() && policy.config.action.pool().is_none())
     }
 
-    pub fn keep_departing(&mut self, certificates: Vec<Id>) {
-        self.departing = certificates;
+    pub fn terminates_tls(&self) -> bool {
+        self.protocol.terminates_tls()
+    }
+
+    /// Keeps the certificates that are no longer wanted until the routes are done.
+    pub fn keep_departing(&mut self, observed: &Observed) {
+        if let (Some(frontend), Some(state)) = (self.frontend, &self.state) {
+            self.departing = secrets::departing(frontend, &state.config.certificates, observed);
+        }
+    }
+
+    /// Deletes the listener, before any later step, if its port is to have another protocol.
+    /// Returns whether it did.
+    pub fn vacate_port(&mut self, desired: &Desired, script: &mut Script) -> bool {
+        let is_replaced = self.frontend.is_none() && desired.listeners.contains_key(&self.port);
+        if is_replaced {
+            let stored = script.after_all(|it| it.step.is_for_barbican());
+            self.delete(Terms::serve(None).after(stored), script);
+            script.prerequisites = script.prerequisites.max(self.written);
+        }
+        is_replaced
     }
 
     /// Gives the listener exactly the wanted certificates, before any other write. One that is
@@ -123,13 +185,13 @@ impl<'a> ListenerPlan<'a> {
         }
     }
 
-    /// Writes a listener in ERROR again at once: port 443 since a certificate may be the cause, and
+    /// Writes a listener in ERROR again at once: one with TLS since a certificate may be the cause, and
     /// one with an allow-list since HAProxy may not have got that list.
     pub fn repair(&mut self, script: &mut Script) {
         let Some(state) = self.state.as_ref().filter(|state| state.faulty) else {
             return;
         };
-        if self.port == Port::Https {
+        if self.terminates_tls() {
             self.replace_certificates(script);
         } else if state.config.enabled && !state.config.settings.allowed.is_empty() {
             self.update(Terms::serve(None).with(Urgency::Close), script, |_| {});
@@ -153,12 +215,17 @@ impl<'a> ListenerPlan<'a> {
             };
             let step = Step::CreateListener {
                 id: id.clone(),
-                load_balancer: self.summary.id.clone(),
-                name: self.summary.name.clone(),
+                load_balancer: self.load_balancer.summary.id.clone(),
+                name: mark::listener_name(
+                    &self.load_balancer.summary.name,
+                    self.port,
+                    self.protocol,
+                ),
                 port: self.port,
+                protocol: self.protocol,
                 config: Box::new(config.clone()),
             };
-            let says = format!("create the listener on port {}", self.port.number());
+            let says = words::new_listener(self.port, self.load_balancer);
             self.created = script.push(Terms::serve(self.built_for).after(stored), says, step);
             (self.written, self.state) = (self.created, Some(State { id, config, faulty }));
             return;
@@ -194,12 +261,12 @@ impl<'a> ListenerPlan<'a> {
         }
     }
 
-    /// Makes every route answer, then the default. Redirects follow the listener `https`.
+    /// Makes every route answer, then the default. Redirects follow the `tls` listeners.
     /// Returns the pools whose guard cannot be written.
     pub fn route(
         &mut self,
         pools: &mut Pools<'a>,
-        https: Option<&Self>,
+        tls: &[Self],
         script: &mut Script,
     ) -> HashSet<Id> {
         let (Some(frontend), Some(State { id, config, .. })) = (self.frontend, &self.state) else {
@@ -209,8 +276,9 @@ impl<'a> ListenerPlan<'a> {
         let before = self.created.max(script.restrictions);
         let terms = |route: &'a Route| {
             let terms = Terms::serve(Some(&route.source)).after(before);
-            match https.filter(|_| route.action.pool().is_none()) {
-                Some(https) => terms.after(https.answers(route)),
+            let targets = tls.iter().filter(|_| route.action.pool().is_none());
+            match targets.map(|it| it.answers(route)).max() {
+                Some(answers) => terms.after(answers),
                 None if self.built_for.is_some() => terms.with(Urgency::Refresh),
                 None => terms,
             }
@@ -336,7 +404,7 @@ impl<'a> ListenerPlan<'a> {
             };
             // A port that is to close gets no guards, so it does not outlast one that is refused.
             let after = match script.after_all(|it| it.urgency == Urgency::Close) {
-                Readiness::Blocked if self.port == Port::Https => Readiness::Ready,
+                Readiness::Blocked if self.terminates_tls() => Readiness::Ready,
                 _ => script.after_routing(),
             };
             return self.delete(terms.after(after), script);
@@ -354,10 +422,7 @@ impl<'a> ListenerPlan<'a> {
 
     /// With the readiness of a step that names them.
     fn wanted_certificates(&self) -> (Vec<Id>, Readiness) {
-        match self.port {
-            Port::Https => (self.certificates.ids.clone(), self.certificates.stored),
-            Port::Http => Default::default(),
-        }
+        (self.certificates.ids.clone(), self.certificates.stored)
     }
 
     fn update(
@@ -382,7 +447,7 @@ impl<'a> ListenerPlan<'a> {
 
     fn delete(&mut self, terms: Terms, script: &mut Script) {
         if let Some(State { id, .. }) = self.state.take() {
-            let says = format!("close port {}", self.port.number());
+            let says = format!("close port {}", self.port);
             self.written = script.push(terms, says, Step::DeleteListener { id });
         }
     }

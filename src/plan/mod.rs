@@ -41,7 +41,7 @@ pub use removal::{ReclaimPolicy, removal};
 pub use script::{Obstacles, Planned, Readiness, RefusedStep, Stage, StepKey, Urgency};
 
 use crate::balancer::{
-    Capabilities, CreateOptions, Desired, Id, Identity, LoadBalancer, Observed, Owner, Pool, Port,
+    Capabilities, CreateOptions, Desired, Id, Identity, LoadBalancer, Observed, Owner, Pool,
     Revocation, Status, Step, Summary,
 };
 use crate::model::Name;
@@ -213,9 +213,7 @@ pub fn plan(context: &Context<'_>, desired: &Desired, observed: &Observed) -> Pl
             &created
         }
     };
-    // HTTPS first, so that no redirect points at a port that cannot answer yet.
-    let mut listeners = [Port::Https, Port::Http]
-        .map(|port| ListenerPlan::new(context, port, desired, load_balancer, &certificates));
+    let mut listeners = ListenerPlan::all(context, desired, load_balancer, &certificates);
     let repairs = repair(
         context,
         observed,
@@ -223,6 +221,7 @@ pub fn plan(context: &Context<'_>, desired: &Desired, observed: &Observed) -> Pl
         &mut listeners,
         &mut script,
     );
+    listeners.retain_mut(|it| !it.vacate_port(desired, &mut script));
     let (pools, unguarded) = serve(
         context,
         desired,
@@ -245,7 +244,8 @@ pub fn plan(context: &Context<'_>, desired: &Desired, observed: &Observed) -> Pl
         let terms = Terms::tidy(None).after(serving);
         script.push(terms, says, Step::DeleteLoadBalancer { id });
     }
-    secrets::tidy(context, observed, &certificates.ids, &mut script);
+    let used: Vec<_> = certificates.values().flat_map(|it| &it.ids).collect();
+    secrets::tidy(context, observed, &used, &mut script);
     address.tidy(&mut script);
 
     let (address, refusal) = address.outcome();
@@ -289,11 +289,13 @@ fn repair(
     context: &Context<'_>,
     observed: &Observed,
     load_balancer: &LoadBalancer,
-    listeners: &mut [ListenerPlan<'_>; 2],
+    listeners: &mut [ListenerPlan<'_>],
     script: &mut Script,
 ) -> Readiness {
     if secrets::is_one_lost(observed) {
-        listeners[0].replace_certificates(script);
+        for listener in listeners.iter_mut().filter(|it| it.terminates_tls()) {
+            listener.replace_certificates(script);
+        }
     }
     for listener in &mut *listeners {
         listener.remove_poison(script);
@@ -324,17 +326,17 @@ fn serve<'a>(
     desired: &'a Desired,
     observed: &Observed,
     load_balancer: &'a LoadBalancer,
-    mut listeners: [ListenerPlan<'a>; 2],
+    mut listeners: Vec<ListenerPlan<'a>>,
     script: &mut Script,
 ) -> (Pools<'a>, HashSet<Id>) {
-    let [https, http] = &mut listeners;
-    if http.drops_redirects() {
-        https.keep_departing(secrets::departing(desired, observed));
+    let tls_count = listeners.partition_point(ListenerPlan::terminates_tls);
+    let (tls, plain) = listeners.split_at_mut(tls_count);
+    if plain.iter().any(ListenerPlan::drops_redirects) {
+        tls.iter_mut().for_each(|it| it.keep_departing(observed));
     }
-    https.prepare(script);
-    http.prepare(script);
+    listeners.iter_mut().for_each(|it| it.prepare(script));
 
-    let alignments = BTreeMap::from([https.alignment(), http.alignment()]);
+    let alignments: BTreeMap<_, _> = listeners.iter().map(ListenerPlan::alignment).collect();
     let pairs = pairing::pair(context, desired, load_balancer, &alignments);
     let guards = alignments.values().flat_map(|it| it.unsettled());
     let awaiting_guard = guards.flat_map(|route| &route.protects).collect();
@@ -353,17 +355,26 @@ fn serve<'a>(
         script,
     );
 
-    let mut unguarded = https.route(&mut pools, None, script);
-    unguarded.extend(http.route(&mut pools, Some(https), script));
+    let mut unguarded = HashSet::new();
+    let (tls, plain) = listeners.split_at_mut(tls_count);
+    unguarded.extend(
+        tls.iter_mut()
+            .flat_map(|it| it.route(&mut pools, &[], script)),
+    );
+    unguarded.extend(
+        plain
+            .iter_mut()
+            .flat_map(|it| it.route(&mut pools, tls, script)),
+    );
     // A route's requests go on to the pool behind it, which may have to be emptied first.
     let is_open = |it: &Pool| unguarded.contains(&it.id) && !it.members.is_empty();
     if context.is_closing() || load_balancer.pools.iter().any(is_open) {
         script.restrictions = script.restrictions.max(Readiness::Waiting);
     }
-    https.remove_routes(&pools, script);
-    http.remove_routes(&pools, script);
-    http.finish(script);
-    https.finish(script);
+    for listener in &mut listeners {
+        listener.remove_routes(&pools, script);
+    }
+    listeners.iter_mut().rev().for_each(|it| it.finish(script));
     if script.after_all(|_| true) == Readiness::Blocked {
         unguarded.extend(abandoned_pools(desired, observed, &pools, script));
         let blocked = (script.steps.iter()).filter(|it| it.readiness == Readiness::Blocked);
@@ -421,8 +432,9 @@ fn abandoned_pools(
         used.extend(&listener.config.default_pool);
     }
     let is_abandoned = |pool: &&Pool| {
-        let is_unused =
-            !used.contains(&pool.id) && !pool.borrowed && !desired.pools.contains_key(&pool.name);
+        let is_unused = !used.contains(&pool.id)
+            && !observed.is_shared(&pool.id)
+            && !desired.pools.contains_key(&pool.name);
         (pool.ingress()).is_some_and(|it| is_unused || !desired.ingresses.contains(&it))
     };
     let abandoned = observed.routed_pools().filter(is_abandoned);

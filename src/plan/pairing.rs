@@ -39,9 +39,9 @@ pub(super) fn pair<'a>(
 
     pairing.pass(by_name, same_servers);
     pairing.pass(by_use, |pool, backend| {
-        !pool.borrowed && same_servers(pool, backend)
+        !load_balancer.is_shared(&pool.id) && same_servers(pool, backend)
     });
-    pairing.pass_by_members();
+    pairing.pass_by_members(load_balancer);
     // Once all its pods have been replaced, only its name tells a pool's Service.
     pairing.pass(by_name, |pool, _| {
         matches!(context.revocations.get(&pool.id), Some(Revocation::Stale(it)) if it.len() == pool.members.len())
@@ -55,7 +55,7 @@ pub(super) fn pair<'a>(
         let check = pool.monitor.as_ref().map(|monitor| &monitor.check);
         traffic.wanted_by_users(pool).count() == 1
             && !traffic.unsettled.contains(&pool.id)
-            && !pool.borrowed
+            && !load_balancer.is_shared(&pool.id)
             && check.is_none_or(|check| backend.check.as_ref() == Some(check))
     });
     let pair = |(name, pool): (&'a str, &'a Pool)| {
@@ -70,7 +70,7 @@ fn same_servers(pool: &Pool, backend: &DesiredPool) -> bool {
         || pool
             .members
             .iter()
-            .any(|member| backend.members.contains(&member.address))
+            .any(|member| backend.members.contains_key(&member.address))
 }
 
 /// Octavia lets `tls_enabled` change, but on a reload HAProxy (2.6 at least) restores each member's
@@ -119,11 +119,14 @@ impl<'a> Pairing<'a> {
         }
     }
 
-    fn pass_by_members(&mut self) {
-        let mut by_members: HashMap<&BTreeSet<SocketAddr>, Vec<&'a str>> = HashMap::new();
+    fn pass_by_members(&mut self, load_balancer: &LoadBalancer) {
+        let mut by_members: HashMap<BTreeSet<SocketAddr>, Vec<&'a str>> = HashMap::new();
         for (name, backend) in &self.desired.pools {
             if !backend.members.is_empty() && !self.paired.contains_key(name.as_str()) {
-                by_members.entry(&backend.members).or_default().push(name);
+                by_members
+                    .entry(backend.members.keys().copied().collect())
+                    .or_default()
+                    .push(name);
             }
         }
         let candidates = |pool: &'a Pool| {
@@ -133,7 +136,9 @@ impl<'a> Pairing<'a> {
                 .flatten()
                 .copied()
         };
-        self.pass(candidates, |pool, _| pool.has_our_name() && !pool.borrowed);
+        self.pass(candidates, |pool, _| {
+            pool.has_our_name() && !load_balancer.is_shared(&pool.id)
+        });
     }
 }
 

@@ -164,7 +164,10 @@ impl<'a> Pools<'a> {
         });
         let referred_to: HashSet<_> = referred_to.collect();
         for pool in &self.load_balancer.pools {
-            if pool.has_our_name() && !pool.borrowed && !needed.contains(&pool.id) {
+            if pool.has_our_name()
+                && !self.load_balancer.is_shared(&pool.id)
+                && !needed.contains(&pool.id)
+            {
                 let source = self.context.source_of(pool);
                 let mut terms = Terms::tidy(source.as_ref());
                 if referred_to.contains(&pool.id) {
@@ -200,10 +203,10 @@ fn terms(backend: &DesiredPool) -> Terms<'_> {
 /// Whether the pool serves the backend's Service already, and only its nodes or pods change.
 fn has_same_service(context: &Context<'_>, desired: &Desired, pool: &Pool, name: &str) -> bool {
     let wanted = desired.pools.get(name).map(|it| &it.members);
-    let Some((wanted, first)) = wanted.and_then(|it| Some((it, it.first()?))) else {
+    let Some((wanted, first)) = wanted.and_then(|it| Some((it, it.keys().next()?))) else {
         return false;
     };
-    let is_wanted = |member: &Member| wanted.contains(&member.address);
+    let is_wanted = |member: &Member| wanted.contains_key(&member.address);
     let is_stale = |member: &Member| matches!(context.revocations.get(&pool.id), Some(Revocation::Stale(it)) if it.contains(&member.address));
     let has_node_port = |member: &Member| {
         member.address.port() == first.port() && desired.nodes.contains(&first.ip())
@@ -222,8 +225,9 @@ pub(super) fn members(
     terms: Terms,
     script: &mut Script,
 ) -> Readiness {
-    let is_wanted = |member: &Member| backend.members.contains(&member.address);
-    if members.len() == backend.members.len() && members.iter().all(|m| is_wanted(m) && !m.faulty) {
+    let weight_of = |member: &Member| backend.members.get(&member.address).copied();
+    let is_right = |member: &Member| weight_of(member) == Some(member.weight) && !member.faulty;
+    if members.len() == backend.members.len() && members.iter().all(is_right) {
         return Readiness::Ready;
     }
     let Context {
@@ -235,7 +239,7 @@ pub(super) fn members(
     if capabilities.batch_members && expressible && bytes <= capabilities.body_limit {
         let step = Step::SetMembers {
             pool: pool.clone(),
-            members: backend.members.iter().copied().collect(),
+            members: backend.members.clone(),
             subnet: subnet.clone(),
         };
         return script.push(terms, words::members(backend), step);
@@ -244,11 +248,12 @@ pub(super) fn members(
     // Additions first, so that the pool is never empty on the way.
     let present: HashSet<_> = members.iter().map(|member| member.address).collect();
     let mut steps = Readiness::Ready;
-    for &address in backend.members.iter().filter(|it| !present.contains(it)) {
+    for (&address, &weight) in backend.members.iter().filter(|it| !present.contains(it.0)) {
         let step = Step::CreateMember {
             id: script.placeholder_id(),
             pool: pool.clone(),
             address,
+            weight,
             subnet: subnet.clone(),
         };
         let says = format!("add member {address} for {label}");
@@ -261,14 +266,13 @@ pub(super) fn members(
     } else {
         terms.after(steps)
     };
-    for member in members {
+    for member in members.iter().filter(|it| !is_right(it)) {
         let (Some(id), pool) = (member.id.clone(), pool.clone()) else {
             continue;
         };
-        let (verb, step) = match (is_wanted(member), member.faulty) {
-            (false, _) => ("remove", Step::DeleteMember { id, pool }),
-            (true, true) => ("repair", Step::RepairMember { id, pool }),
-            (true, false) => continue,
+        let (verb, step) = match weight_of(member) {
+            None => ("remove", Step::DeleteMember { id, pool }),
+            Some(weight) => ("update", Step::UpdateMember { id, pool, weight }),
         };
         let says = format!("{verb} member {} for {label}", member.address);
         steps = steps.max(script.push(terms, says, step));

@@ -4,7 +4,7 @@
 //! held. Where the plan's ordinary write to the same object can go at once, that is made urgent
 //! in their place, which saves a write.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
 use super::script::{Script, Terms};
 use super::{Context, Plan, Planned, Readiness, Urgency, pools, words};
@@ -68,9 +68,18 @@ fn members(
             true => Some(&Revocation::Closed),
             false => context.revocations.get(&pool.id),
         };
-        let (urgency, members) = match revocation {
-            Some(Revocation::Closed) => (Urgency::Close, BTreeSet::new()),
-            Some(Revocation::Stale(stale)) => (Urgency::Drop, &pool.addresses() - stale),
+        let mut members: BTreeMap<_, _> = (pool.members.iter())
+            .map(|it| (it.address, it.weight))
+            .collect();
+        let urgency = match revocation {
+            Some(Revocation::Closed) => {
+                members.clear();
+                Urgency::Close
+            }
+            Some(Revocation::Stale(stale)) => {
+                members.retain(|it, _| !stale.contains(it));
+                Urgency::Drop
+            }
             None => continue,
         };
         let label = pool.service().map(|service| format!("Service {service}"));

@@ -32,7 +32,8 @@ impl<'a> Scope<'a> {
                     let path = path(rule).to_ascii_lowercase();
                     scope.path = std::cmp::max_by_key(scope.path, path, String::len);
                 }
-                Field::Other => {}
+                // These only narrow what a policy matches.
+                Field::Header | Field::Cookie | Field::Other => {}
             }
         }
         scope

@@ -91,7 +91,7 @@ impl Object {
             | Step::DeleteListener { id }
             | Step::UpdatePool { id, .. }
             | Step::DeletePool { id }
-            | Step::RepairMember { id, .. }
+            | Step::UpdateMember { id, .. }
             | Step::DeleteMember { id, .. }
             | Step::UpdateMonitor { id, .. }
             | Step::DeleteMonitor { id }

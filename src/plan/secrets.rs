@@ -1,17 +1,19 @@
 //! Certificates in Barbican.
 
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::script::{Script, Terms};
 use super::{Context, Readiness, Stage};
 use crate::balancer::{
-    Desired, Id, Identity, Key, ListenerCertificate, Mark, Observed, Origin, Port, Step,
-    StoredSecret, legacy, mark,
+    Desired, DesiredListener, Id, Identity, Key, ListenerCertificate, Mark, Observed, Origin, Port,
+    Step, StoredSecret, legacy, mark,
 };
+use crate::certificate::Certificate;
 use crate::model::Name;
 
-/// The secrets that the HTTPS listener is to use.
-#[derive(Default)]
+/// The secrets that one listener is to use.
+#[derive(Clone, Default)]
 pub(super) struct Certificates<'a> {
     pub ids: Vec<Id>,
     /// The readiness of a step that names them.
@@ -24,93 +26,149 @@ pub(super) struct Certificates<'a> {
     pub awaited_by: Vec<&'a Name>,
 }
 
-/// Stores what is missing.
+/// Plans to store the certificates that Barbican lacks, and returns each listener's secrets.
 pub(super) fn store<'a>(
     context: &Context<'_>,
     desired: &'a Desired,
     observed: &Observed,
     script: &mut Script,
-) -> Certificates<'a> {
-    let mut certificates = Certificates::default();
-    let in_use = in_use(observed);
-    let mut stored: Vec<_> = ours(context.identity, &context.owner.key(), None, observed).collect();
-    stored.sort_by_key(|secret| (!in_use.contains(&secret.id), &secret.id));
-
-    // One write names all certificates, so a frozen Ingress's would hold up the others'.
-    let is_frozen = |wanted: &ListenerCertificate| match wanted {
-        ListenerCertificate::Current { ingress, .. } => context.obstacles.is_frozen(Some(ingress)),
-        ListenerCertificate::LastGood(_) => false,
+) -> BTreeMap<Port, Certificates<'a>> {
+    let mut secrets = ours(context.identity, &context.owner.key(), None, observed);
+    secrets.sort_by_key(|secret| (!is_used(observed, secret), &secret.id));
+    let mut store = Store {
+        context,
+        observed,
+        secrets,
+        planned: HashMap::new(),
     };
-    let has_others = !context.obstacles.all_frozen && !wanted(desired).iter().all(is_frozen);
-    let has_stored_one = wanted(desired).iter().any(|listed| match listed {
-        ListenerCertificate::Current {
-            source,
-            certificate,
-            ..
-        } if !is_frozen(listed) => stored.iter().any(|it| {
-            mark::secret_is_from(&it.name, source)
-                && mark::secret_fingerprint(&it.name) == Some(&certificate.fingerprint)
-        }),
-        listed => matches!(listed, ListenerCertificate::LastGood(_)),
-    });
-    let mut ids = Vec::new();
-    for listed in wanted(desired) {
-        let (source, ingress, certificate) = match listed {
-            ListenerCertificate::LastGood(id) => {
-                ids.push(id.clone());
-                continue;
-            }
-            ListenerCertificate::Current {
+    let listeners = desired.listeners.iter();
+    listeners
+        .map(|(port, it)| (*port, store.certificates(*port, &it.certificates, script)))
+        .collect()
+}
+
+struct Store<'s> {
+    context: &'s Context<'s>,
+    observed: &'s Observed,
+    /// Our secrets in Barbican, starting with the ones in use.
+    secrets: Vec<&'s StoredSecret>,
+    /// The secrets that this plan stores, by name. Listeners share them.
+    planned: HashMap<String, (Id, Readiness)>,
+}
+
+impl Store<'_> {
+    fn certificates<'a>(
+        &mut self,
+        port: Port,
+        wanted: &'a [ListenerCertificate],
+        script: &mut Script,
+    ) -> Certificates<'a> {
+        let listener = self.observed.listener(port);
+        let is_served = |id: &Id| listener.is_some_and(|it| it.config.certificates.contains(id));
+        // One write names all certificates, so a frozen source's certificate would hold up the rest.
+        let obstacles = self.context.obstacles;
+        let is_frozen = |it: &ListenerCertificate| matches!(it, ListenerCertificate::Current { ingress, .. } if obstacles.is_frozen(Some(ingress)));
+        let skips_frozen = !obstacles.all_frozen && !wanted.iter().all(is_frozen);
+        let has_stored_one = wanted
+            .iter()
+            .any(|it| !is_frozen(it) && self.find(it).is_some());
+
+        let mut result = Certificates::default();
+        for entry in wanted {
+            let found = self.find(entry);
+            let ListenerCertificate::Current {
                 source,
                 ingress,
                 certificate,
-            } => (source, ingress, certificate),
-        };
-        let is_from_source = |it: &&&StoredSecret| mark::secret_is_from(&it.name, source);
-        let is_current = |it: &&&StoredSecret| {
-            mark::secret_fingerprint(&it.name) == Some(&certificate.fingerprint)
-        };
-        let mut served = stored.iter().filter(|it| in_use.contains(&it.id));
-        let served = served.find(|it| is_from_source(it) || is_current(it));
-        let served = served.map(|it| it.id.clone());
-        if has_others && is_frozen(listed) {
-            ids.extend(served);
-            continue;
-        }
-        let mut versions = stored.iter().filter(is_from_source);
-        let found = versions.clone().find(is_current);
-        certificates.ingresses.push(ingress);
-        if found.is_none_or(|it| !in_use.contains(&it.id)) {
-            certificates.awaited_by.push(ingress);
-        }
-        if let Some(secret) = found {
-            ids.push(secret.id.clone());
-            continue;
-        }
-        let id = script.placeholder_id();
-        let step = Step::StoreSecret {
-            id: id.clone(),
-            name: (context.identity).secret_name(context.owner, source, &certificate.fingerprint),
-            certificate: Arc::clone(certificate),
-        };
-        let says = format!("store the certificate of Secret {source} in Barbican");
-        let storing = script.push(Terms::serve(Some(ingress)).at(Stage::Prepare), says, step);
-        // A Secret that changed again before its last version was served may never stop changing.
-        // The other certificates do not wait for it.
-        let is_restless = versions.any(|it| !in_use.contains(&it.id));
-        match (is_restless, served) {
-            (true, served) if served.is_some() || has_stored_one => {
-                certificates.deferred = certificates.deferred.max(storing);
-                ids.extend(served);
+            } = entry
+            else {
+                result.ids.extend(found);
+                continue;
+            };
+            let is_version = |it: &StoredSecret| mark::secret_is_from(&it.name, source);
+            let mut served = self.secrets.iter().filter(|it| is_served(&it.id));
+            let served = served.find(|it| is_version(it) || holds(it, certificate));
+            let served = served.map(|it| it.id.clone());
+            if skips_frozen && is_frozen(entry) {
+                result.ids.extend(served);
+                continue;
             }
-            _ => {
-                certificates.stored = certificates.stored.max(storing);
-                ids.push(id);
+            result.ingresses.push(ingress);
+            if !found.as_ref().is_some_and(is_served) {
+                result.awaited_by.push(ingress);
             }
+            if let Some(id) = found {
+                result.ids.push(id);
+                continue;
+            }
+            let (id, stored) = self.add(source, ingress, certificate, script);
+            // A Secret that changed again before its last version was served may never stop
+            // changing, so the other certificates do not wait for it.
+            let keeps_changing =
+                (self.secrets.iter()).any(|it| is_version(it) && !is_used(self.observed, it));
+            if keeps_changing && (served.is_some() || has_stored_one) {
+                result.deferred = result.deferred.max(stored);
+                result.ids.extend(served);
+            } else {
+                result.stored = result.stored.max(stored);
+                result.ids.push(id);
+            }
+        }
+        result.ids = normalised(result.ids);
+        result
+    }
+
+    /// The existing secret that holds this certificate.
+    fn find(&self, wanted: &ListenerCertificate) -> Option<Id> {
+        match wanted {
+            ListenerCertificate::LastGood(id) => Some(id.clone()),
+            ListenerCertificate::Current {
+                source,
+                certificate,
+                ..
+            } => (self.secrets.iter())
+                .find(|it| mark::secret_is_from(&it.name, source) && holds(it, certificate))
+                .map(|it| it.id.clone()),
         }
     }
-    certificates.ids = normalised(ids);
-    certificates
+
+    /// Plans to store a certificate. Returns its id, and the readiness of a step that names it.
+    fn add(
+        &mut self,
+        secret: &str,
+        source: &Name,
+        certificate: &Arc<Certificate>,
+        script: &mut Script,
+    ) -> (Id, Readiness) {
+        let (identity, owner) = (self.context.identity, self.context.owner);
+        let name = identity.secret_name(owner, secret, &certificate.fingerprint);
+        let planned = self.planned.entry(name.clone()).or_insert_with(|| {
+            let (id, certificate) = (script.placeholder_id(), Arc::clone(certificate));
+            let says = format!("store the certificate of Secret {secret} in Barbican");
+            let terms = Terms::serve(Some(source)).at(Stage::Prepare);
+            (
+                id.clone(),
+                script.push(
+                    terms,
+                    says,
+                    Step::StoreSecret {
+                        id,
+                        name,
+                        certificate,
+                    },
+                ),
+            )
+        });
+        planned.clone()
+    }
+}
+
+fn holds(secret: &StoredSecret, certificate: &Certificate) -> bool {
+    mark::secret_fingerprint(&secret.name) == Some(&certificate.fingerprint)
+}
+
+fn is_used(observed: &Observed, secret: &StoredSecret) -> bool {
+    observed.used_secrets().any(|id| *id == secret.id)
 }
 
 /// In the form of [`crate::balancer::ListenerConfig::certificates`].
@@ -123,28 +181,24 @@ pub(super) fn normalised(mut ids: Vec<Id>) -> Vec<Id> {
 
 /// Whether the listener refers to a secret that is gone, which makes any other write wedge it.
 pub(super) fn is_one_lost(observed: &Observed) -> bool {
-    in_use(observed)
-        .iter()
+    observed
+        .used_secrets()
         .any(|id| observed.secrets.iter().all(|secret| secret.id != *id))
 }
 
 /// The secrets in use whose Kubernetes Secret is no longer referred to.
-pub(super) fn departing(desired: &Desired, observed: &Observed) -> Vec<Id> {
-    let renewed = |secret: &StoredSecret| {
-        wanted(desired).iter().any(|wanted| {
+pub(super) fn departing(desired: &DesiredListener, served: &[Id], observed: &Observed) -> Vec<Id> {
+    let is_renewed = |secret: &StoredSecret| {
+        desired.certificates.iter().any(|wanted| {
             matches!(wanted, ListenerCertificate::Current { source, .. } if mark::secret_is_from(&secret.name, source))
         })
     };
-    let used = observed
-        .secrets
-        .iter()
-        .filter(|secret| in_use(observed).contains(&secret.id));
-    used.filter(|secret| !renewed(secret))
-        .map(|secret| secret.id.clone())
-        .collect()
+    let departing =
+        (observed.secrets.iter()).filter(|it| served.contains(&it.id) && !is_renewed(it));
+    departing.map(|secret| secret.id.clone()).collect()
 }
 
-pub(super) fn tidy(context: &Context<'_>, observed: &Observed, used: &[Id], script: &mut Script) {
+pub(super) fn tidy(context: &Context<'_>, observed: &Observed, used: &[&Id], script: &mut Script) {
     // A duplicate that cannot be deleted yet may use any of them.
     if observed
         .duplicates
@@ -156,7 +210,7 @@ pub(super) fn tidy(context: &Context<'_>, observed: &Observed, used: &[Id], scri
     let load_balancer = observed.load_balancer.as_ref();
     let adopted = load_balancer.filter(|lb| lb.origin() != Origin::Created);
     let legacy_name = adopted.map(|_| context.identity.load_balancer_name(context.owner));
-    let borrowed = load_balancer.map_or(&[][..], |lb| &lb.borrowed_secrets);
+
     let duplicates = script.after_all(|it| matches!(it.step, Step::DeleteLoadBalancer { .. }));
     for secret in ours(
         context.identity,
@@ -164,9 +218,9 @@ pub(super) fn tidy(context: &Context<'_>, observed: &Observed, used: &[Id], scri
         legacy_name.as_deref(),
         observed,
     ) {
-        if !used.contains(&secret.id) && !borrowed.contains(&secret.id) {
+        if !used.contains(&&secret.id) && !observed.is_shared(&secret.id) {
             let mut terms = Terms::tidy(None).after(duplicates);
-            if in_use(observed).contains(&secret.id) {
+            if is_used(observed, secret) {
                 terms = terms.after(Readiness::Waiting);
             }
             delete(secret, terms, script);
@@ -180,17 +234,12 @@ pub(super) fn ours<'a>(
     key: &Key,
     legacy_name: Option<&str>,
     observed: &'a Observed,
-) -> std::vec::IntoIter<&'a StoredSecret> {
+) -> Vec<&'a StoredSecret> {
     let is_ours = |secret: &&StoredSecret| {
         identity.owns_for(key, Mark::in_secret_name(&secret.name))
             || legacy_name.is_some_and(|name| legacy::secret_source(name, &secret.name).is_some())
     };
-    observed
-        .secrets
-        .iter()
-        .filter(is_ours)
-        .collect::<Vec<_>>()
-        .into_iter()
+    observed.secrets.iter().filter(is_ours).collect()
 }
 
 pub(super) fn delete(secret: &StoredSecret, terms: Terms, script: &mut Script) {
@@ -202,17 +251,4 @@ pub(super) fn delete(secret: &StoredSecret, terms: Terms, script: &mut Script) {
             id: secret.id.clone(),
         },
     );
-}
-
-fn wanted(desired: &Desired) -> &[ListenerCertificate] {
-    desired
-        .listeners
-        .get(&Port::Https)
-        .map_or(&[], |frontend| &frontend.certificates)
-}
-
-fn in_use(observed: &Observed) -> &[Id] {
-    observed
-        .listener(Port::Https)
-        .map_or(&[], |listener| &listener.config.certificates)
 }

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::pools::Pools;
 use crate::balancer::{
     Action, Compare, Desired, DesiredPool, Field, ListenerConfig, LoadBalancer, Policy, Port,
-    Route, Rule,
+    Route, Rule, Weight,
 };
 
 /// How many items of a list are spelled out.
@@ -35,7 +35,7 @@ pub(super) fn create(tree: &LoadBalancer, desired: &Desired) -> String {
         let count = listener.policies.len() + default.len();
         parts.push(format!(
             "; port {}: {}",
-            listener.port.number(),
+            listener.port,
             list(routes.chain(default), count)
         ));
     }
@@ -51,31 +51,51 @@ pub(super) fn route<'a>(port: Port, route: &'a Route, pools: &Pools<'a>) -> Stri
     format!(
         "route {} on port {}",
         destination(&route.rules, &route.action, label),
-        port.number()
+        port
     )
 }
 
 pub(super) fn policy(port: Port, policy: &Policy) -> String {
     if policy.rules.is_empty() {
-        return format!("an unfinished route on port {}", port.number());
+        return format!("an unfinished route on port {}", port);
     }
     let rules = policy.rules.iter().map(|stored| &stored.rule).sorted();
-    format!("route {} on port {}", matched(rules), port.number())
+    format!("route {} on port {}", matched(rules), port)
 }
 
 pub(super) fn field(rule: &Rule) -> &'static str {
-    if rule.field == Field::HostName {
-        "host"
-    } else {
-        "path"
+    match rule.field {
+        Field::HostName => "host",
+        Field::Header => "header",
+        Field::Cookie => "cookie",
+        Field::Path | Field::Other => "path",
     }
 }
 
 pub(super) fn members(backend: &DesiredPool) -> String {
+    let members = backend
+        .members
+        .iter()
+        .map(|(address, weight)| match weight {
+            Weight(1) => address.to_string(),
+            Weight(weight) => format!("{address} (weight {weight})"),
+        });
+    let members = list(members, backend.members.len());
+    format!("set the members for {} to {members}", backend.label)
+}
+
+/// Names a foreign listener that holds the port, because Octavia then refuses the create.
+pub(super) fn new_listener(port: Port, load_balancer: &LoadBalancer) -> String {
+    let mut foreign = load_balancer.foreign_listeners.iter();
+    let holder = foreign.find(|it| it.port == Some(port)).map(|it| {
+        format!(
+            " (the port is taken by listener {}, which this controller does not manage)",
+            it.id
+        )
+    });
     format!(
-        "set the members for {} to {}",
-        backend.label,
-        list(backend.members.iter(), backend.members.len())
+        "create the listener on port {port}{}",
+        holder.unwrap_or_default()
     )
 }
 
@@ -105,7 +125,7 @@ pub(super) fn listener(port: Port, from: &ListenerConfig, to: &ListenerConfig) -
         .iter()
         .filter(|(changed, _)| *changed)
         .map(|(_, words)| words);
-    format!("{} on port {}", changes.format(", "), port.number())
+    format!("{} on port {}", changes.format(", "), port)
 }
 
 fn destination(rules: &[Rule], action: &Action<String>, label: Option<&str>) -> String {
@@ -120,6 +140,10 @@ fn destination(rules: &[Rule], action: &Action<String>, label: Option<&str>) -> 
 fn matched<'a>(rules: impl IntoIterator<Item = &'a Rule>) -> String {
     let mut text = String::new();
     for rule in rules.into_iter().filter(|rule| !rule.invert) {
+        if let Some(key) = &rule.key {
+            let _ = write!(text, " [{} {key}: {}]", field(rule), rule.value);
+            continue;
+        }
         let value = rule.value.trim_start_matches("(?i)");
         // Of our regexes, only the one for spellings of a guarded path starts with a group.
         if value.starts_with('(') {
@@ -144,7 +168,7 @@ fn matched<'a>(rules: impl IntoIterator<Item = &'a Rule>) -> String {
         }
         text.push_str(kind);
     }
-    text
+    text.trim_start().to_owned()
 }
 
 pub(super) fn unescape(pattern: &str, text: &mut String) {

@@ -174,7 +174,7 @@ fn emptying(env: &Environment, state: &State) -> Plan {
         .observed
         .pools()
         .iter()
-        .filter(|it| it.has_our_name() && !it.borrowed);
+        .filter(|it| it.has_our_name() && !state.observed.is_shared(&it.id));
     let revocations = pools
         .map(|pool| (pool.id.clone(), Revocation::Closed))
         .collect();

@@ -4,7 +4,8 @@ use itertools::Itertools;
 
 use super::*;
 use crate::balancer::{
-    Id, Identity, Listener, ListenerConfig, LoadBalancer, Owner, Port, Step, StoredSecret,
+    Id, Identity, Listener, ListenerConfig, ListenerProtocol, LoadBalancer, Owner, Port, Step,
+    StoredSecret,
 };
 use crate::plan::Urgency;
 
@@ -120,7 +121,8 @@ fn suspect_certificates_are_tried_again_one_at_a_time() {
     };
     let listener = Listener {
         id: Id::default(),
-        port: Port::Https,
+        port: Port::HTTPS,
+        protocol: ListenerProtocol::TerminatedHttps,
         config: config(&["old"]),
         policies: Vec::new(),
         faulty: false,

@@ -33,7 +33,7 @@ pub fn objection(
              Put the list into whitelist-source-range, or set that to 0.0.0.0/0",
         ),
         (
-            observed.listener(Port::Https).is_some()
+            observed.listener(Port::HTTPS).is_some()
                 && applicant.ingress.tls.is_empty()
                 && lacks(Key::SslRedirect),
             "it serves HTTPS and the Ingress has no tls. \

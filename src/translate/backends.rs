@@ -104,7 +104,8 @@ impl<'a> Backends<'a> {
                         target_type,
                         ingress,
                     };
-                    backend.members = self.members.find(&search, problems);
+                    backend.members =
+                        DesiredPool::equal_weights(self.members.find(&search, problems));
                 }
                 backend
             }
@@ -141,7 +142,7 @@ impl<'a> Backends<'a> {
         };
         let backend = DesiredPool {
             label: format!("Service {service}:{port}"),
-            members: self.members.find(&search, problems),
+            members: DesiredPool::equal_weights(self.members.find(&search, problems)),
             ..plain_backend()
         };
         self.pools.insert(pool.clone(), backend);

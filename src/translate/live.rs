@@ -33,7 +33,7 @@ pub struct Live<'a> {
 impl<'a> Live<'a> {
     pub fn new(input: &'a Input<'a>, observed: &'a Observed) -> Self {
         let stored: HashMap<_, _> = observed.secrets.iter().map(|s| (&s.id, s)).collect();
-        let listener = observed.listener(Port::Https);
+        let listener = observed.listener(Port::HTTPS);
         let in_use = listener.into_iter().flat_map(|l| &l.config.certificates);
         let in_use = in_use.filter_map(|id| stored.get(id).copied());
         let pools = observed.pools().iter().rev();
@@ -120,7 +120,7 @@ impl<'a> Live<'a> {
         // A write that failed has put the certificate before it out of use, but not deleted it.
         let has_failed = self
             .observed
-            .listener(Port::Https)
+            .listener(Port::HTTPS)
             .is_some_and(|it| it.faulty);
         let earlier = self.observed.secrets.iter().take_while(|_| has_failed);
         let earlier = earlier.filter(|stored| !is_refused(self.input, stored));
@@ -197,7 +197,7 @@ impl<'a> Live<'a> {
     pub fn secure_hosts(&self) -> HashSet<String> {
         let policies = self
             .observed
-            .listener(Port::Https)
+            .listener(Port::HTTPS)
             .into_iter()
             .flat_map(|l| &l.policies);
         policies
@@ -209,7 +209,7 @@ impl<'a> Live<'a> {
     /// What port 80 does for each host that it knows, ACME challenges aside.
     pub fn plain_hosts(&self) -> HashMap<String, Plain> {
         let mut hosts = HashMap::new();
-        let Some(listener) = self.observed.listener(Port::Http) else {
+        let Some(listener) = self.observed.listener(Port::HTTP) else {
             return hosts;
         };
         let placeholders = [closed_pool(), default_pool()];
@@ -239,7 +239,7 @@ impl<'a> Live<'a> {
 
     fn listeners(&self) -> impl Iterator<Item = &'a Listener> + use<'a> {
         let observed = self.observed;
-        [Port::Https, Port::Http]
+        [Port::HTTPS, Port::HTTP]
             .into_iter()
             .filter_map(|port| observed.listener(port))
     }

@@ -53,8 +53,8 @@ pub use self::problem::{Problem, Reason};
 use self::shared::Shared;
 use self::table::Table;
 use crate::balancer::{
-    Address, Capabilities, Desired, DesiredListener, FloatingIp, Id, ListenerSettings, Observed,
-    Owner, Port, Revocation,
+    Address, Capabilities, Desired, DesiredListener, FloatingIp, Id, ListenerProtocol,
+    ListenerSettings, Observed, Owner, Port, Revocation,
 };
 use crate::model::annotations::{Annotations, Key};
 use crate::model::{
@@ -195,7 +195,7 @@ pub fn translate(input: &Input) -> Translation {
     if let Some(frontend) = plain.frontend(&applicants, problems) {
         let settings = shared::without_tls(settings.clone());
         desired.listeners.insert(
-            Port::Http,
+            Port::HTTP,
             DesiredListener {
                 settings,
                 ..frontend
@@ -205,12 +205,13 @@ pub fn translate(input: &Input) -> Translation {
     desired.awaits_certificate = certificates.awaited;
     if !certificates.listed.is_empty() {
         let frontend = DesiredListener {
+            protocol: ListenerProtocol::TerminatedHttps,
             settings,
             certificates: certificates.listed,
             routes: table.forwards(table.destinations(), true, problems),
             default_backend: table.default.clone(),
         };
-        desired.listeners.insert(Port::Https, frontend);
+        desired.listeners.insert(Port::HTTPS, frontend);
     }
     translation.add_pools_in_use(backends, input.observed);
     translation.problems = std::mem::take(problems).into_sorted();

@@ -59,7 +59,8 @@ impl Outage {
         // Other members may be pods, but never those of the Go controller.
         let known: BTreeSet<_> = nodes.iter().flat_map(|node| &node.addresses).collect();
         let mut members = BTreeSet::new();
-        for pool in input.observed.pools().iter().filter(|pool| !pool.borrowed) {
+        let pools = input.observed.pools().iter();
+        for pool in pools.filter(|pool| !input.observed.is_shared(&pool.id)) {
             let addresses = pool.members.iter().map(|member| member.address.ip());
             let all_nodes = legacy::is_pool_name(&pool.name);
             members.extend(addresses.filter(|address| all_nodes || known.contains(address)));

@@ -320,6 +320,7 @@ pub fn is_for_challenges(rule: &Rule) -> bool {
 fn rule(field: Field, compare: Compare, value: String) -> Rule {
     Rule {
         field,
+        key: None,
         compare,
         value,
         invert: false,

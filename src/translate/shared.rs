@@ -337,7 +337,7 @@ impl<'a> Shared<'a> {
     ) -> Option<T> {
         // Without port 443, the fields that only it has are not in force, not even as defaults.
         let has_field =
-            feature == Feature::Timeouts || input.observed.listener(Port::Https).is_some();
+            feature == Feature::Timeouts || input.observed.listener(Port::HTTPS).is_some();
         let settled = self.settle(
             key,
             parse,

@@ -5,6 +5,7 @@
 mod addresses;
 #[path = "../support/haproxy.rs"]
 mod haproxy;
+mod listeners;
 mod obstacles;
 mod properties;
 #[path = "../support/reference.rs"]

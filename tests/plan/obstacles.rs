@@ -52,7 +52,7 @@ fn a_new_listener_answers_without_the_route_whose_rule_is_refused() {
     });
     take_ready_steps(&mut world, |_| false);
 
-    let listener = world.observed.listener(Port::Http).unwrap();
+    let listener = world.observed.listener(Port::HTTP).unwrap();
     let live = listener.policies.iter().filter(|it| it.is_live());
     assert!(listener.config.enabled);
     assert_eq!(live.map(|it| it.rules.len()).collect::<Vec<_>>(), [2]);
@@ -69,7 +69,7 @@ fn a_secret_that_keeps_changing_holds_up_no_other_certificate() {
     let served = |world: &World| {
         world
             .observed
-            .listener(Port::Https)
+            .listener(Port::HTTPS)
             .unwrap()
             .config
             .certificates

@@ -44,7 +44,7 @@ impl Answer {
 fn requests() -> impl Iterator<Item = (Port, &'static str, &'static str)> {
     let hosts = ["a.test", "b.test:8080", "c.test", "example.org"];
     iproduct!(
-        [Port::Http, Port::Https],
+        [Port::HTTP, Port::HTTPS],
         hosts,
         ["/", "/a", "/a/b", "/a/b/c", "/ab", "/b/", "/z"]
     )
@@ -105,8 +105,8 @@ fn specified(world: &World) -> Vec<Answer> {
     let mut redirected = tls.iter().map(|tls| &tls.hosts[0]).collect_vec();
     redirected.retain(|host| is_served(host));
     let answer = |(port, host, path): (Port, &str, &str)| match port {
-        Port::Https if tls.is_empty() => Answer::Closed,
-        Port::Http if redirected.iter().any(|name| host.starts_with(*name)) => Answer::Redirect,
+        Port::HTTPS if tls.is_empty() => Answer::Closed,
+        Port::HTTP if redirected.iter().any(|name| host.starts_with(*name)) => Answer::Redirect,
         _ => {
             let target: Option<&Target> = reference::route(&[&world.ingress], host, path);
             let existing = (0..SERVICES - 1).filter(|n| target == Some(&service(*n)));
@@ -257,7 +257,12 @@ fn assert_exact(world: &World, seed: u64) {
     }
     for pool in observed.pools() {
         let backend = &desired.pools[&pool.name];
-        assert_eq!(pool.addresses(), backend.members, "seed {seed}");
+        let members = pool.members.iter().map(|it| (it.address, it.weight));
+        assert_eq!(
+            std::collections::BTreeMap::from_iter(members),
+            backend.members,
+            "seed {seed}"
+        );
         assert_eq!(
             pool.monitor.as_ref().map(|monitor| &monitor.check),
             backend.check.as_ref(),

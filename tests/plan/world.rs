@@ -45,6 +45,8 @@ pub struct World {
     pub identity: Identity,
     pub owner: Owner,
     pub obstacles: Obstacles,
+    /// Changes the desired state in ways that no Ingress can ask for.
+    pub edit: fn(&mut Desired),
     written: usize,
 }
 
@@ -104,6 +106,7 @@ impl World {
                 name: "web".into(),
             },
             obstacles: Obstacles::default(),
+            edit: |_| {},
             written: 0,
         };
         world.set_nodes(1..=3);
@@ -183,7 +186,9 @@ impl World {
             refused: &BTreeMap::new(),
             now: Timestamp::UNIX_EPOCH,
         };
-        translate::translate(&input)
+        let mut translation = translate::translate(&input);
+        (self.edit)(&mut translation.desired);
+        translation
     }
 
     pub fn plan(&self) -> Plan {

@@ -1,6 +1,6 @@
 //! The count of writes is the speed.
 
-use octavia_ingress_controller::balancer::{Port, Status, Step, Version};
+use octavia_ingress_controller::balancer::{ForeignListener, Port, Status, Step, Version};
 use octavia_ingress_controller::model::PathKind::{Exact, Prefix};
 use octavia_ingress_controller::plan::{Hold, Stage};
 
@@ -154,7 +154,7 @@ fn a_lost_secret_is_replaced_before_any_other_write() {
         .for_each(|secret| *secret = Err("it is gone".into()));
     let plan = world.plan();
     assert!(plan.steps.is_empty() && matches!(plan.hold, Some(Hold::LostCertificate(_))));
-    assert!(world.observed.listener(Port::Https).is_some());
+    assert!(world.observed.listener(Port::HTTPS).is_some());
 }
 
 #[test]
@@ -182,9 +182,21 @@ fn a_pool_that_is_not_ours_is_neither_used_nor_deleted() {
     let pools = &mut world.observed.load_balancer.as_mut().unwrap().pools;
     let mut foreign = pools[0].clone();
     (foreign.id, foreign.name) = ("theirs".into(), "ssh".into());
-    pools[0].borrowed = true;
     pools.push(foreign);
     let before = pools.clone();
+    let listener = ForeignListener {
+        id: "ssh".into(),
+        port: None,
+        pools: vec![pools[0].id.clone()],
+        secrets: Vec::new(),
+    };
+    world
+        .observed
+        .load_balancer
+        .as_mut()
+        .unwrap()
+        .foreign_listeners
+        .push(listener);
 
     world.ingress.rules[0].paths[0].target = service(1);
     world.converge();

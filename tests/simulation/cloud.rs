@@ -199,7 +199,7 @@ impl Cloud {
 
 /// The fingerprints of the certificates that HAProxy has to load.
 pub fn loaded(observed: &Observed) -> impl Iterator<Item = &str> {
-    let listener = (observed.listener(Port::Https)).filter(|it| it.config.enabled);
+    let listener = (observed.listener(Port::HTTPS)).filter(|it| it.config.enabled);
     let is_used = move |it: &&StoredSecret| {
         listener.is_some_and(|listener| listener.config.certificates.contains(&it.id))
     };
@@ -269,7 +269,7 @@ pub fn child(step: &Step) -> Option<&Id> {
         | Step::UpdatePool { id, .. }
         | Step::DeletePool { id }
         | Step::CreateMember { id, .. }
-        | Step::RepairMember { id, .. }
+        | Step::UpdateMember { id, .. }
         | Step::DeleteMember { id, .. }
         | Step::CreateMonitor { id, .. }
         | Step::UpdateMonitor { id, .. }

@@ -117,7 +117,7 @@ impl Write<'_> {
         if self.is_hindered && wanted == [Answer::Redirect] && old.answer != Answer::Redirect {
             let host = request.host.clone();
             let secure = Request {
-                port: Port::Https,
+                port: Port::HTTPS,
                 host,
                 ..*request
             };

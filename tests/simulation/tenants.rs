@@ -298,7 +298,7 @@ impl<'a> Wishes<'a> {
         let admitted = || on.iter().filter(|(_, out)| !out).map(|(it, _)| *it);
         let mut secure = admitted().filter(|it| it.manifest.tls.is_some());
         let is_certified = |it: &Tenant| self.certificate(it).is_some();
-        if on.is_empty() || (request.port == Port::Https && !secure.clone().any(is_certified)) {
+        if on.is_empty() || (request.port == Port::HTTPS && !secure.clone().any(is_certified)) {
             add(Answer::Refused);
             // An Ingress that is left out keeps the certificate that it had, and so port 443.
             if on.iter().all(|(it, _)| it.manifest.tls.is_none()) {
@@ -314,7 +314,7 @@ impl<'a> Wishes<'a> {
         let has_host = |it: &&Tenant| {
             (it.namespace(), it.manifest.tls) == (request.namespace, Some(request.label))
         };
-        if let Some(tenant) = secure.find(has_host).filter(|_| request.port == Port::Http) {
+        if let Some(tenant) = secure.find(has_host).filter(|_| request.port == Port::HTTP) {
             add(Answer::Redirect);
             let has_route = |it: &Route| it.label == request.label;
             if is_certified(tenant) && tenant.manifest.routes.iter().any(has_route) {

@@ -37,7 +37,7 @@ pub struct Request {
 
 /// Those to port 80, then the same to port 443.
 pub static REQUESTS: LazyLock<Vec<Request>> = LazyLock::new(|| {
-    let all = iproduct!([Port::Http, Port::Https], 0..NAMESPACES.len(), 0..2, PATHS);
+    let all = iproduct!([Port::HTTP, Port::HTTPS], 0..NAMESPACES.len(), 0..2, PATHS);
     let request = |(port, namespace, label, (path, normalised))| Request {
         port,
         namespace,
@@ -51,7 +51,7 @@ pub static REQUESTS: LazyLock<Vec<Request>> = LazyLock::new(|| {
 
 impl fmt::Display for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}{}", self.host, self.port.number(), self.path)
+        write!(f, "{}:{}{}", self.host, self.port, self.path)
     }
 }
 
@@ -122,7 +122,7 @@ impl Traffic {
         for listener in lb.listeners.iter().filter(|it| it.config.enabled) {
             let config = &listener.config;
             (traffic.allowed).insert(listener.port, config.settings.allowed.clone());
-            let start = usize::from(listener.port == Port::Https) * PER_PORT;
+            let start = usize::from(listener.port == Port::HTTPS) * PER_PORT;
             let outcomes = &mut traffic.outcomes[start..][..PER_PORT];
             outcomes.fill(forward(config.default_pool.as_ref()));
             let live = listener.policies.iter().filter(|it| it.is_live());

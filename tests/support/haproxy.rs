@@ -36,7 +36,7 @@ fn holds(rule: &Rule, host: &str, path: &str) -> bool {
         "{value:?} would not reach HAProxy as it is"
     );
     assert!(
-        rule.field != Field::Other && rule.compare != Compare::Other,
+        matches!(rule.field, Field::HostName | Field::Path) && rule.compare != Compare::Other,
         "{rule:?} cannot be evaluated"
     );
     let ignore_case = rule.field == Field::HostName;

@@ -1,8 +1,8 @@
 //! Load balancers that the Go controller built.
 
 use octavia_ingress_controller::balancer::{
-    Action, Compare, Field, Listener, ListenerCertificate, ListenerConfig, LoadBalancer, Policy,
-    PolicyConfig, Port, Rule, StoredRule, StoredSecret, Summary,
+    Action, Compare, Field, Listener, ListenerCertificate, ListenerConfig, ListenerProtocol,
+    LoadBalancer, Policy, PolicyConfig, Port, Rule, StoredRule, StoredSecret, Summary,
 };
 use octavia_ingress_controller::model::{Ingress, PathKind, Tls};
 
@@ -37,6 +37,7 @@ fn left_by_go(port: Port, compare: Compare, host_rule: &str) -> World {
             id: "rule".into(),
             rule: Rule {
                 field: Field::HostName,
+                key: None,
                 compare,
                 value: host_rule.into(),
                 invert: false,
@@ -47,7 +48,7 @@ fn left_by_go(port: Port, compare: Compare, host_rule: &str) -> World {
     };
     let config = ListenerConfig {
         enabled: true,
-        certificates: (port == Port::Https)
+        certificates: (port == Port::HTTPS)
             .then(|| "secret".into())
             .into_iter()
             .collect(),
@@ -62,6 +63,10 @@ fn left_by_go(port: Port, compare: Compare, host_rule: &str) -> World {
         listeners: vec![Listener {
             id: "listener".into(),
             port,
+            protocol: match port {
+                Port::HTTPS => ListenerProtocol::TerminatedHttps,
+                _ => ListenerProtocol::Http,
+            },
             config,
             policies: vec![policy],
             faulty: false,
@@ -78,11 +83,11 @@ fn left_by_go(port: Port, compare: Compare, host_rule: &str) -> World {
 }
 
 fn left_with_https() -> World {
-    left_by_go(Port::Https, Compare::Regex, r"^a\.example\.com(:443)?$")
+    left_by_go(Port::HTTPS, Compare::Regex, r"^a\.example\.com(:443)?$")
 }
 
 fn plain_answer(world: &World, path: &str) -> String {
-    answer(&world.translate(), Port::Http, HOST, path)
+    answer(&world.translate(), Port::HTTP, HOST, path)
 }
 
 #[test]
@@ -115,7 +120,7 @@ fn a_serving_port_80_goes_on_serving_until_a_redirect_is_asked_for_and_possible(
         (Compare::EqualTo, HOST),
     ];
     for (compare, value) in rules {
-        let mut world = left_by_go(Port::Http, compare, value);
+        let mut world = left_by_go(Port::HTTP, compare, value);
         assert_eq!(plain_answer(&world, "/"), "Service default/web:80");
         world.add(with_tls(&[("ssl-redirect", "true")]));
         assert_eq!(plain_answer(&world, "/"), "308 https://a.example.com");
@@ -127,7 +132,7 @@ fn a_serving_port_80_goes_on_serving_until_a_redirect_is_asked_for_and_possible(
 #[test]
 fn the_listener_keeps_its_headers_and_protocols() {
     let desired = left_with_https().translate().desired;
-    assert_eq!(desired.listeners[&Port::Https].settings, Default::default());
+    assert_eq!(desired.listeners[&Port::HTTPS].settings, Default::default());
 }
 
 #[test]
@@ -136,7 +141,7 @@ fn its_secret_serves_on_api_2_0_unless_it_is_gone() {
     world.api = 0;
     let desired = world.translate().desired;
     let last_good = ListenerCertificate::LastGood("secret".into());
-    assert_eq!(desired.listeners[&Port::Https].certificates, [last_good]);
+    assert_eq!(desired.listeners[&Port::HTTPS].certificates, [last_good]);
     assert!(!desired.awaits_certificate);
 
     world.observed.secrets.clear();
@@ -181,7 +186,7 @@ fn adoption_waits_where_following_the_ingress_would_close_or_expose_something() 
 
 #[test]
 fn a_typo_in_ssl_redirect_neither_starts_nor_ends_a_redirect() {
-    let mut world = left_by_go(Port::Http, Compare::EqualTo, HOST);
+    let mut world = left_by_go(Port::HTTP, Compare::EqualTo, HOST);
     world.add(with_tls(&[("ssl-redirect", "ture")]));
     assert_eq!(plain_answer(&world, "/"), "Service default/web:80");
     world.add(with_tls(&[("ssl-redirect", "true")]));

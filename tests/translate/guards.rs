@@ -60,7 +60,7 @@ fn no_spelling_of_a_guarded_path_reaches_its_service() {
             let is_guarded = |it: String| it == guarded || it.starts_with(&format!("{guarded}/"));
             if normalised(&path).is_some_and(is_guarded) {
                 guarded_requests += 1;
-                let answer = answer(&translation, Port::Http, "a.test", &path);
+                let answer = answer(&translation, Port::HTTP, "a.test", &path);
                 assert_eq!(answer, "503", "seed {seed}: {path}, with {open} open");
             }
         }
@@ -71,7 +71,7 @@ fn no_spelling_of_a_guarded_path_reaches_its_service() {
 #[test]
 fn the_open_part_goes_on_serving_and_other_hosts_take_any_path() {
     let translation = world("/", "/admin").translate();
-    let answer = |host, path| answer(&translation, Port::Http, host, path);
+    let answer = |host, path| answer(&translation, Port::HTTP, host, path);
     for path in [
         "/",
         "/administration",

@@ -29,7 +29,7 @@ fn an_ingress_at_the_limits_is_served_whole() {
     let translation = world.translate();
     assert_eq!(translation.problems, []);
     assert_eq!(
-        translation.desired.listeners[&Port::Http].routes.len(),
+        translation.desired.listeners[&Port::HTTP].routes.len(),
         MAX_ROUTES
     );
 }
@@ -66,7 +66,7 @@ fn only_the_ingress_that_passes_a_limit_is_refused() {
         assert_eq!(translation.problems.len(), 1);
         assert!(translation.problems[0].message.ends_with(limit));
         assert_eq!(
-            answer(&translation, Port::Http, "small0.test", "/0"),
+            answer(&translation, Port::HTTP, "small0.test", "/0"),
             "Service default/web:80"
         );
 

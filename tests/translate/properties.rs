@@ -93,7 +93,7 @@ fn haproxy_routes_as_the_specification_says() {
         let ingresses = ingresses(&mut Rng::with_seed(seed), &["default"]);
         let translation = world_of(&ingresses).translate();
         for (host, path) in requests() {
-            let answer = answer(&translation, Port::Http, host, path);
+            let answer = answer(&translation, Port::HTTP, host, path);
             assert_eq!(
                 answer,
                 expected(&ingresses, host, path),
@@ -132,7 +132,7 @@ fn a_tls_host_is_served_on_443_and_by_no_backend_on_80() {
                 format!("seed {seed}: {host}{path}"),
                 expected(&ingresses, host, path),
             );
-            let plain = answer(&translation, Port::Http, host, path);
+            let plain = answer(&translation, Port::HTTP, host, path);
             if host.trim_end_matches(":8080").eq_ignore_ascii_case(secure) {
                 let redirected = issued && world.api == 30 && !path.contains("acme");
                 let closed = if redirected {
@@ -150,7 +150,7 @@ fn a_tls_host_is_served_on_443_and_by_no_backend_on_80() {
                 "refused"
             };
             assert_eq!(
-                answer(&translation, Port::Https, host, path),
+                answer(&translation, Port::HTTPS, host, path),
                 open,
                 "{context}"
             );
@@ -181,10 +181,10 @@ fn another_namespace_takes_no_request_that_is_being_served() {
         let is_blue = |host| {
             ASKED_PATHS
                 .iter()
-                .any(|p| answer(&before, Port::Http, host, p) != "503")
+                .any(|p| answer(&before, Port::HTTP, host, p) != "503")
         };
         for (host, path) in requests().filter(|(host, _)| is_blue(host)) {
-            let answers = [&before, &after].map(|it| answer(it, Port::Http, host, path));
+            let answers = [&before, &after].map(|it| answer(it, Port::HTTP, host, path));
             assert_eq!(answers[0], answers[1], "seed {seed}: {host}{path}");
         }
     }
@@ -287,7 +287,7 @@ fn any_host_or_path_stays_text_or_is_reported() {
         }
         let altered = String::from_utf8(altered).unwrap();
         for path in [format!("{path}/z"), format!("{path}z"), altered, path] {
-            let answer = answer(&translation, Port::Http, &host, &path);
+            let answer = answer(&translation, Port::HTTP, &host, &path);
             assert_eq!(
                 answer,
                 expected(&ingresses, &host, &path),

@@ -50,7 +50,7 @@ pub fn render(translation: &Translation, before: &Observed) -> String {
 
 fn frontend(port: Port, frontend: &DesiredListener, before: &Observed) -> Vec<String> {
     let settings = &frontend.settings;
-    let mut head = vec![format!("port {}", port.number())];
+    let mut head = vec![format!("port {}", port)];
     let headers = settings.forwarded_headers.iter();
     head.extend(headers.map(|header| header.replace("X-Forwarded-", "+")));
     head.extend(settings.allowed.iter().map(|net| format!("allow={net}")));
@@ -118,7 +118,7 @@ fn pool(name: &str, backend: &DesiredPool) -> String {
     let usual = DesiredPool::default();
     let mut words = vec![format!(
         "pool {name} [{}]",
-        backend.members.iter().join(" ")
+        backend.members.keys().join(" ")
     )];
     words.extend(backend.check.iter().map(|check| format!("{check:?}")));
     if (backend.protocol, &backend.settings) != (usual.protocol, &usual.settings) {

@@ -13,8 +13,9 @@ use serde_json::{Map, Value, json};
 use url::Url;
 
 use crate::balancer::{
-    Action, Affinity, CreateOptions, Feature, HealthCheck, Id, ListenerConfig, LoadBalancer,
-    PolicyConfig, Pool, PoolProtocol, PoolSettings, Port, Rule, Tuning, Version, mark,
+    Action, Affinity, CreateOptions, Feature, HealthCheck, Id, ListenerConfig, ListenerProtocol,
+    LoadBalancer, PolicyConfig, Pool, PoolProtocol, PoolSettings, Port, Rule, Tuning, Version,
+    Weight, mark,
 };
 use crate::openstack::barbican;
 
@@ -90,7 +91,8 @@ impl Dialect {
                     .with_some("redirect_pool", it.config.action.pool().map(by_name))
                     .with_any("rules", it.rules.iter().map(|stored| rule(&stored.rule)))
             });
-            self.listener(&tree.summary.name, listener.port, &listener.config)
+            let name = mark::listener_name(&tree.summary.name, listener.port, listener.protocol);
+            self.listener(&name, listener.port, listener.protocol, &listener.config)
                 .with_some(
                     "default_pool",
                     listener.config.default_pool.as_ref().map(by_name),
@@ -112,11 +114,17 @@ impl Dialect {
     }
 
     /// Without its parent and its default pool.
-    pub fn listener(&self, name: &str, port: Port, config: &ListenerConfig) -> Body {
+    pub fn listener(
+        &self,
+        name: &str,
+        port: Port,
+        protocol: ListenerProtocol,
+        config: &ListenerConfig,
+    ) -> Body {
         self.listener_changes(&ListenerConfig::default(), config)
             .with("name", name)
-            .with("protocol", protocol(port))
-            .with("protocol_port", port.number())
+            .with("protocol", protocol)
+            .with("protocol_port", port)
             .disabled_unless(config.enabled)
     }
 
@@ -165,8 +173,8 @@ impl Dialect {
             .enabled(true)
     }
 
-    pub fn member_repair(&self) -> Body {
-        let body = Body::default().with("weight", 1).enabled(true);
+    pub fn member_update(&self, weight: Weight) -> Body {
+        let body = Body::default().with("weight", weight).enabled(true);
         body.with_if(self.version >= BACKUP_MEMBERS, "backup", false)
     }
 
@@ -174,7 +182,7 @@ impl Dialect {
         let members = it
             .members
             .iter()
-            .map(|it| member(it.address, it.subnet.as_ref()));
+            .map(|it| member(it.address, it.weight, it.subnet.as_ref()));
         let body = pool(&it.name, it.protocol, &it.settings)
             .with_any("members", members)
             .with_some(
@@ -188,13 +196,6 @@ impl Dialect {
                 Value::Null,
             )
         })
-    }
-}
-
-pub fn protocol(port: Port) -> &'static str {
-    match port {
-        Port::Http => "HTTP",
-        Port::Https => "TERMINATED_HTTPS",
     }
 }
 
@@ -236,10 +237,11 @@ fn persistence(affinity: &Affinity) -> Value {
 }
 
 /// In a batch, the fields left out return to their defaults, which repairs a member.
-pub fn member(address: SocketAddr, subnet: Option<&Id>) -> Body {
+pub fn member(address: SocketAddr, weight: Weight, subnet: Option<&Id>) -> Body {
     Body::default()
         .with("address", address.ip())
         .with("protocol_port", address.port())
+        .with_if(weight != Weight::default(), "weight", weight)
         .with_some("subnet_id", subnet)
 }
 
@@ -286,6 +288,7 @@ pub fn policy(config: &PolicyConfig) -> Body {
 pub fn rule(rule: &Rule) -> Body {
     Body::default()
         .with("type", rule.field)
+        .with_some("key", rule.key.as_ref())
         .with("compare_type", rule.compare)
         .with("value", &rule.value)
         .with_if(rule.invert, "invert", true)

@@ -1,12 +1,12 @@
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::body::Dialect;
+use super::body::{self, Dialect};
 use super::{wire, write};
 use crate::balancer::{
-    Action, Compare, CreateOptions, Field, HealthCheck, Id, Listener, ListenerConfig, LoadBalancer,
-    Member, Monitor, Policy, PolicyConfig, Pool, PoolSettings, Port, Rule, Step, StoredRule,
-    Summary, Version, mark,
+    Action, Compare, CreateOptions, Field, HealthCheck, Id, Listener, ListenerConfig,
+    ListenerProtocol, LoadBalancer, Member, Monitor, Policy, PolicyConfig, Pool, PoolSettings,
+    Port, Rule, Step, StoredRule, Summary, Version, Weight, mark,
 };
 
 const PIKE: Version = Version(0);
@@ -32,6 +32,7 @@ fn create(tls: bool) -> Step {
     let (id, faulty) = (Id::from("stand-in"), false);
     let rule = Rule {
         field: Field::Path,
+        key: None,
         compare: Compare::EqualTo,
         value: "/ping".into(),
         invert: false,
@@ -46,6 +47,7 @@ fn create(tls: bool) -> Step {
         members: vec![Member {
             id: None,
             address: "[2001:db8:0::1]:30080".parse().unwrap(),
+            weight: Weight::default(),
             subnet: None,
             faulty,
         }],
@@ -58,7 +60,8 @@ fn create(tls: bool) -> Step {
     };
     let listener = Listener {
         id: id.clone(),
-        port: Port::Http,
+        port: Port::HTTP,
+        protocol: ListenerProtocol::Http,
         config: ListenerConfig {
             enabled: true,
             default_pool: Some(id.clone()),
@@ -98,7 +101,11 @@ fn repairs() -> [Step; 2] {
             name: "web".into(),
             settings: PoolSettings::default(),
         },
-        Step::RepairMember { id, pool },
+        Step::UpdateMember {
+            id,
+            pool,
+            weight: Weight(1),
+        },
     ]
 }
 
@@ -142,7 +149,9 @@ fn current_octavia_gets_what_differs_and_nulls_for_what_is_reset() {
         update_listener(&rich, &plain),
         Step::SetMembers {
             pool: "pool".into(),
-            members: vec!["192.0.2.1:80".parse().unwrap(); 2],
+            members: [("192.0.2.1:80", 1), ("192.0.2.2:80", 9)]
+                .map(|(address, weight)| (address.parse().unwrap(), Weight(weight)))
+                .into(),
             subnet: Some("subnet".into()),
         },
         Step::UpdatePolicy {
@@ -167,18 +176,20 @@ fn an_allow_list_is_sent_even_where_it_will_be_refused() {
     assert!(sent(&step, PIKE).contains("allowed_cidrs"));
 }
 
-fn observed_listener(fields: Value) -> Option<Listener> {
-    let mut listener = json!({
-        "id": "id", "provisioning_status": "ACTIVE", "admin_state_up": true, "l7policies": [],
-        "protocol": "TERMINATED_HTTPS", "protocol_port": 443,
-    });
-    listener
+/// Reads `object` with `fields` added, as Octavia would send it.
+fn read<T: serde::de::DeserializeOwned>(mut object: Value, fields: Value) -> T {
+    let common = json!({"id": "id", "provisioning_status": "ACTIVE", "admin_state_up": true});
+    let added = [common, fields].map(|it| it.as_object().unwrap().clone());
+    object
         .as_object_mut()
         .unwrap()
-        .extend(fields.as_object().unwrap().clone());
-    serde_json::from_value::<wire::Listener>(listener)
-        .unwrap()
-        .normalise(Vec::new())
+        .extend(added.into_iter().flatten());
+    serde_json::from_value(object).unwrap()
+}
+
+fn observed_listener(fields: Value) -> Option<Listener> {
+    let https = json!({"l7policies": [], "protocol": "TERMINATED_HTTPS", "protocol_port": 443});
+    read::<wire::Listener>(https, fields).normalise(Vec::new())
 }
 
 #[test]
@@ -213,7 +224,27 @@ fn only_the_tuning_that_we_set_is_observed() {
 }
 
 #[test]
-fn a_listener_on_another_port_or_protocol_is_not_ours() {
+fn a_listener_on_another_port_or_protocol_is_ours_only_with_the_mark() {
     assert_eq!(observed_listener(json!({"protocol_port": 8443})), None);
     assert_eq!(observed_listener(json!({"protocol": "TCP"})), None);
+    let name = mark::listener_name("lb", Port::HTTPS, ListenerProtocol::Tcp);
+    let marked = observed_listener(json!({"protocol": "TCP", "name": name}));
+    assert_eq!(marked.unwrap().protocol, ListenerProtocol::Tcp);
+}
+
+#[test]
+fn header_rules_and_weights_are_read_as_they_were_written() {
+    let rule = Rule {
+        field: Field::Header,
+        key: Some("X-Canary".into()),
+        compare: Compare::EqualTo,
+        value: "always".into(),
+        invert: true,
+    };
+    let stored: wire::Rule = read(json!(body::rule(&rule)), json!({}));
+    assert_eq!(stored.normalise().rule, rule);
+
+    let member = body::member("192.0.2.1:80".parse().unwrap(), Weight(9), None);
+    let member = read::<wire::Member>(json!(member), json!({})).normalise();
+    assert_eq!((member.weight, member.faulty), (Weight(9), false));
 }

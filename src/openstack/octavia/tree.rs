@@ -3,10 +3,10 @@
 //! Rules and members can be listed only under their parent, so it costs a call for each policy and
 //! each pool that has any. Load balancers that are read together share the other lists.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use futures::future::{try_join, try_join_all};
-use itertools::Itertools;
+use itertools::{Either, Itertools};
 use serde::de::DeserializeOwned;
 
 use super::Collection::{
@@ -14,19 +14,13 @@ use super::Collection::{
 };
 use super::Project;
 use super::wire::{self, Children, Link};
-use crate::balancer::{Id, Listener, LoadBalancer, Pool, Summary};
+use crate::balancer::{ForeignListener, Id, Listener, LoadBalancer, Pool, Summary};
 use crate::openstack::paging::Listing;
 use crate::openstack::request::Request;
 use crate::openstack::{Cloud, Error, Service};
 
 /// Monitors cannot be listed by load balancer. Above this many, the project's list is the cheaper.
 const MONITORS_READ_SINGLY: usize = 8;
-
-/// What one listener adds to the tree.
-enum Branch {
-    Ours(Box<Listener>),
-    Foreign { pools: Vec<Id>, secrets: Vec<Id> },
-}
 
 impl Cloud {
     /// Not atomic: it is consistent only if the load balancer took no write meanwhile.
@@ -38,29 +32,16 @@ impl Cloud {
             None => self.children(&summary.id).await?,
         };
         let existing = listeners.iter().filter(|listener| listener.common.exists());
-        let branches = try_join_all(existing.map(|listener| self.branch(listener, project)));
-        let (branches, mut pools) = try_join(branches, self.fill_pools(&pools, project)).await?;
-
-        let mut listeners = Vec::new();
-        let (mut borrowed, mut borrowed_secrets) = (BTreeSet::new(), Vec::new());
-        for branch in branches {
-            match branch {
-                Branch::Ours(listener) => listeners.push(*listener),
-                Branch::Foreign { pools, secrets } => {
-                    borrowed.extend(pools);
-                    borrowed_secrets.extend(secrets);
-                }
-            }
-        }
+        let all = try_join_all(existing.map(|listener| self.fill_listener(listener, project)));
+        let (all, pools) = try_join(all, self.fill_pools(&pools, project)).await?;
+        let (mut listeners, foreign_listeners): (Vec<_>, _) =
+            all.into_iter().partition_map(|it| it);
         listeners.sort_by_key(|listener| listener.port);
-        for pool in &mut pools {
-            pool.borrowed = borrowed.contains(&pool.id);
-        }
         Ok(LoadBalancer {
             summary,
             listeners,
             pools,
-            borrowed_secrets,
+            foreign_listeners,
         })
     }
 
@@ -90,11 +71,11 @@ impl Cloud {
         Ok(Children { listeners, pools })
     }
 
-    async fn branch(
+    async fn fill_listener(
         &self,
         listener: &wire::Listener,
         project: Option<&Project>,
-    ) -> Result<Branch, Error> {
+    ) -> Result<Either<Listener, ForeignListener>, Error> {
         let (id, links) = (listener.common.id.as_str(), &listener.l7policies);
         let policies = match project.and_then(|project| project.policies(links)) {
             Some(policies) => policies,
@@ -104,13 +85,7 @@ impl Cloud {
             }
         };
         let Some(bare) = listener.normalise(Vec::new()) else {
-            let pools = policies
-                .into_iter()
-                .filter_map(|policy| policy.redirect_pool_id);
-            return Ok(Branch::Foreign {
-                pools: pools.chain(listener.default_pool_id.clone()).collect(),
-                secrets: listener.certificates(),
-            });
+            return Ok(Either::Right(listener.as_foreign(policies)));
         };
         let policies = wire::in_order(&policies).map(|policy| async move {
             let rules = Rules {
@@ -120,7 +95,7 @@ impl Cloud {
             Ok(policy.normalise(&rules))
         });
         let policies = try_join_all(policies).await?;
-        Ok(Branch::Ours(Box::new(Listener { policies, ..bare })))
+        Ok(Either::Left(Listener { policies, ..bare }))
     }
 
     async fn fill_pools(

@@ -15,9 +15,9 @@ use serde::Deserialize;
 
 use super::body::{self, REDIRECT_CODE};
 use crate::balancer::{
-    self, Action, Affinity, Algorithm, Compare, Field, HealthCheck, Id, ListenerConfig,
-    ListenerSettings, PolicyConfig, PoolProtocol, PoolSettings, Port, Status, StoredRule, Summary,
-    Tuning, mark,
+    self, Action, Affinity, Algorithm, Compare, Field, ForeignListener, HealthCheck, Id,
+    ListenerConfig, ListenerSettings, PolicyConfig, PoolProtocol, PoolSettings, Port, Status,
+    StoredRule, Summary, Tuning, Weight, mark,
 };
 use crate::openstack::barbican::id_in_reference;
 
@@ -152,7 +152,7 @@ impl Created {
             summary: self.own.into_head()?,
             listeners: listeners.sorted_by_key(|listener| listener.port).collect(),
             pools: pools.collect(),
-            borrowed_secrets: Vec::new(),
+            foreign_listeners: Vec::new(),
         })
     }
 }
@@ -163,10 +163,11 @@ pub struct Listener<P = Link> {
     pub common: Common,
     #[serde(default)]
     pub loadbalancers: Vec<Link>,
+    name: Option<String>,
     description: Option<String>,
     protocol: String,
-    protocol_port: u16,
-    pub default_pool_id: Option<Id>,
+    protocol_port: Port,
+    default_pool_id: Option<Id>,
     default_tls_container_ref: Option<String>,
     sni_container_refs: Option<Vec<String>>,
     allowed_cidrs: Option<Vec<IpNet>>,
@@ -177,18 +178,24 @@ pub struct Listener<P = Link> {
 }
 
 impl<P> Listener<P> {
-    /// `None` if it is not one of ours.
-    pub fn port(&self) -> Option<Port> {
-        let mut ports = [Port::Http, Port::Https].into_iter();
-        ports.find(|&port| {
-            port.number() == self.protocol_port && body::protocol(port) == self.protocol
-        })
+    pub fn as_foreign(&self, policies: Vec<Policy>) -> ForeignListener {
+        let pools = policies.into_iter().filter_map(|it| it.redirect_pool_id);
+        ForeignListener {
+            id: self.common.id.clone(),
+            port: Some(self.protocol_port).filter(|_| !matches!(&*self.protocol, "UDP" | "SCTP")),
+            pools: pools.chain(self.default_pool_id.clone()).collect(),
+            secrets: self.certificates(),
+        }
     }
 
+    /// Returns `None` if the listener is not ours.
     pub fn normalise(&self, policies: Vec<balancer::Policy>) -> Option<balancer::Listener> {
-        Some(balancer::Listener {
+        let (name, port) = (self.name.as_deref().unwrap_or_default(), self.protocol_port);
+        let protocol = serde_json::from_value(self.protocol.as_str().into()).ok()?;
+        mark::is_our_listener(name, port, protocol).then(|| balancer::Listener {
             id: self.common.id.clone(),
-            port: self.port()?,
+            port,
+            protocol,
             config: ListenerConfig {
                 enabled: self.common.admin_state_up,
                 settings: ListenerSettings {
@@ -261,7 +268,7 @@ pub struct Policy<R = Link> {
     name: Option<String>,
     position: u32,
     action: String,
-    pub redirect_pool_id: Option<Id>,
+    redirect_pool_id: Option<Id>,
     redirect_prefix: Option<String>,
     redirect_http_code: Option<u16>,
     pub rules: Vec<R>,
@@ -305,17 +312,20 @@ pub struct Rule {
     #[serde(flatten)]
     common: Common,
     r#type: Field,
+    key: Option<String>,
     compare_type: Compare,
     value: String,
     invert: bool,
 }
 
 impl Rule {
-    fn normalise(&self) -> StoredRule {
+    pub fn normalise(&self) -> StoredRule {
         StoredRule {
             id: self.common.id.clone(),
             rule: balancer::Rule {
                 field: self.r#type,
+                key: (self.key.clone())
+                    .filter(|_| matches!(self.r#type, Field::Header | Field::Cookie)),
                 compare: self.compare_type,
                 value: self.value.clone(),
                 invert: self.invert,
@@ -383,7 +393,7 @@ impl<M> Pool<M> {
             monitor: monitor
                 .filter(|monitor| monitor.common.exists())
                 .map(Monitor::normalise),
-            borrowed: false,
+
             faulty: self.common.has_failed_or_is_off(),
         }
     }
@@ -396,19 +406,18 @@ pub struct Member {
     address: IpAddr,
     protocol_port: u16,
     subnet_id: Option<Id>,
-    weight: Option<u16>,
+    weight: Option<Weight>,
     backup: Option<bool>,
 }
 
 impl Member {
     pub fn normalise(&self) -> balancer::Member {
-        let is_reweighted =
-            self.weight.is_some_and(|weight| weight != 1) || self.backup == Some(true);
         balancer::Member {
             id: Some(self.common.id.clone()),
             address: (self.address, self.protocol_port).into(),
+            weight: self.weight.unwrap_or_default(),
             subnet: self.subnet_id.clone(),
-            faulty: self.common.has_failed_or_is_off() || is_reweighted,
+            faulty: self.common.has_failed_or_is_off() || self.backup == Some(true),
         }
     }
 }

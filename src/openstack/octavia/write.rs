@@ -109,11 +109,8 @@ pub(super) fn request<'a>(step: &'a Step, dialect: &Dialect) -> Option<(Request,
         subnet,
     } = step
     {
-        // Before Octavia 15, a member named twice leaves the load balancer pending for good.
-        let members = members
-            .iter()
-            .unique()
-            .map(|&address| body::member(address, subnet.as_ref()));
+        let member = |(&address, &weight)| body::member(address, weight, subnet.as_ref());
+        let members = members.iter().map(member);
         let (collection, body) = (Members { pool }, json!({"members": members.collect_vec()}));
         return Some((Request::put(OCTAVIA, &collection.path(), body), collection));
     }
@@ -143,7 +140,7 @@ fn target(step: &Step) -> Option<(Method, Collection<'_>, &Id)> {
         Step::UpdatePool { id, .. } => (Method::PUT, Pools, id),
         Step::DeletePool { id } => (Method::DELETE, Pools, id),
         Step::CreateMember { id, pool, .. } => (Method::POST, Members { pool }, id),
-        Step::RepairMember { id, pool } => (Method::PUT, Members { pool }, id),
+        Step::UpdateMember { id, pool, .. } => (Method::PUT, Members { pool }, id),
         Step::DeleteMember { id, pool } => (Method::DELETE, Members { pool }, id),
         Step::CreateMonitor { id, .. } => (Method::POST, Monitors, id),
         Step::UpdateMonitor { id, .. } => (Method::PUT, Monitors, id),
@@ -182,10 +179,11 @@ fn fields(step: &Step, dialect: &Dialect) -> Body {
             load_balancer,
             name,
             port,
+            protocol,
             config,
             ..
         } => dialect
-            .listener(name, *port, config)
+            .listener(name, *port, *protocol, config)
             .with("loadbalancer_id", load_balancer)
             .with_some("default_pool_id", config.default_pool.as_ref()),
         Step::UpdateListener { from, to, .. } => dialect
@@ -205,9 +203,12 @@ fn fields(step: &Step, dialect: &Dialect) -> Body {
         } => body::pool(name, *protocol, settings).with("loadbalancer_id", load_balancer),
         Step::UpdatePool { name, settings, .. } => dialect.pool_update(name, settings),
         Step::CreateMember {
-            address, subnet, ..
-        } => body::member(*address, subnet.as_ref()),
-        Step::RepairMember { .. } => dialect.member_repair(),
+            address,
+            weight,
+            subnet,
+            ..
+        } => body::member(*address, *weight, subnet.as_ref()),
+        Step::UpdateMember { weight, .. } => dialect.member_update(*weight),
         Step::CreateMonitor { pool, check, .. } => body::monitor(check).with("pool_id", pool),
         Step::UpdateMonitor { check, .. } => body::monitor_settings(check).enabled(true),
         Step::CreatePolicy {

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 pub(super) use subject::Subject;
 
-use crate::balancer::{Id, Observed, Port, Status, Step, Summary};
+use crate::balancer::{Id, Observed, Status, Step, Summary};
 use crate::openstack::{Error, Outcome};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -106,7 +106,7 @@ impl Cache {
 
     /// Each write makes Octavia fetch every certificate, and wedges it if one is gone.
     fn rests_on_secrets(&self, step: &Step) -> bool {
-        step.is_for_barbican() || (step.locks() && self.observed.listener(Port::Https).is_some())
+        step.is_for_barbican() || (step.locks() && self.observed.terminates_tls())
     }
 
     /// Others take and move floating IPs at any time, so a read of them is soon out of date.

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use tracing::debug;
 
 use super::{Age, Cache, Subject};
-use crate::balancer::{Id, Origin, Port, StoredSecret, legacy, mark};
+use crate::balancer::{Id, Origin, StoredSecret, legacy, mark};
 use crate::openstack::{Cloud, Error};
 use crate::reconcile::error::cause;
 
@@ -54,11 +54,7 @@ impl Cache {
     /// Reads back a group's certificates that no Kubernetes Secret holds any more. They go on
     /// claiming their names.
     pub(super) async fn read_certificates(&mut self, cloud: &Cloud, subject: Subject<'_>) {
-        let listener = self.observed.listener(Port::Https);
-        let in_use: HashSet<_> = listener
-            .iter()
-            .flat_map(|it| it.config.certificates.clone())
-            .collect();
+        let in_use: HashSet<_> = self.observed.used_secrets().cloned().collect();
         self.observed
             .certificates
             .retain(|id, _| in_use.contains(id));
@@ -98,7 +94,7 @@ impl Cache {
         let load_balancer = self.observed.load_balancer.as_ref();
         let inherits =
             subject.is_removal() || load_balancer.is_some_and(|lb| lb.origin() != Origin::Created);
-        let has_tls = self.observed.listener(Port::Https).is_some()
+        let has_tls = self.observed.terminates_tls()
             || !self.observed.secrets.is_empty()
             || !subject.inputs.interest.secrets.is_empty();
         if !has_tls && !inherits {
@@ -122,10 +118,7 @@ impl Cache {
     }
 
     fn used_but_not_in<'a>(&'a self, known: &'a [StoredSecret]) -> impl Iterator<Item = &'a Id> {
-        let listener = self.observed.listener(Port::Https);
-        let used = listener
-            .into_iter()
-            .flat_map(|listener| &listener.config.certificates);
+        let used = self.observed.used_secrets();
         used.filter(|id| known.iter().all(|secret| secret.id != **id))
     }
 }

@@ -47,7 +47,7 @@ impl Access {
         let wanted = desired
             .iter()
             .flat_map(|desired| desired.pools.values())
-            .flat_map(|backend| &backend.members);
+            .flat_map(|backend| backend.members.keys());
         Self {
             ports: (present
                 .clone()

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use itertools::Itertools;
 
 use super::{ATTEMPTS, Cause, Failure, Failures, Subject};
-use crate::balancer::{Id, ListenerConfig, Observed, Port, Step, mark};
+use crate::balancer::{Id, ListenerConfig, Observed, Step, mark};
 
 /// A certificate whose retry has not happened by then, as its Ingress is left out, makes way.
 const LONGEST_TRIAL: Duration = Duration::from_secs(120);
@@ -32,7 +32,8 @@ impl Failures {
                 _ => None,
             });
         let is_suspect = |failure: &Failure| failure.fault.cause == Cause::NotCarriedOut;
-        let is_sound = observed.listener(Port::Https).is_none_or(|it| !it.faulty);
+        let is_sound =
+            !(observed.listeners().iter()).any(|it| it.protocol.terminates_tls() && it.faulty);
         let due = all.clone().filter(|(fingerprint, it)| {
             is_suspect(it) && it.retry_at <= now && is_wanted(fingerprint)
         });
@@ -65,9 +66,7 @@ impl Failures {
         failed_before: u32,
     ) -> Vec<&'a str> {
         let is_exhausted = failed_before >= ATTEMPTS;
-        let served = observed
-            .listener(Port::Https)
-            .map_or(&[][..], |it| &it.config.certificates);
+        let served: Vec<_> = observed.used_secrets().collect();
         match (step, cause) {
             (Step::StoreSecret { certificate, .. }, _) => {
                 let fingerprint = &certificate.fingerprint;
