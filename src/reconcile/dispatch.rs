@@ -16,91 +16,93 @@ use super::{Inputs, Listing, Reconciler, interest, resync};
 use crate::balancer::Key;
 use crate::cluster::Watch;
 
-/// `kubectl apply` sends an Ingress and its Services a few milliseconds apart.
-const SETTLE: Duration = Duration::from_millis(50);
-/// How long inputs wait for their Secrets and endpoints to be looked up. An Ingress that keeps
-/// naming new ones must not keep its group from hearing of anything else.
+/// How long to wait for more changes. `kubectl apply` sends its objects milliseconds apart.
+const DEBOUNCE: Duration = Duration::from_millis(50);
+/// How long inputs wait for their Secrets and endpoints to be looked up. Without a limit, an
+/// Ingress that keeps naming new ones would block every other change to its group.
 const LONGEST_LOOKUP: Duration = Duration::from_secs(4);
-/// Retirements are timed on the wall clock, which may jump.
-const LONGEST_NAP: Duration = Duration::from_secs(300);
+/// The longest time between two rounds. Retirements are timed on the wall clock, which may jump.
+const LONGEST_SLEEP: Duration = Duration::from_secs(300);
 
-/// `None` until all that it refers to has been looked up.
-pub(super) type Inbox = watch::Receiver<Option<Rc<Inputs>>>;
+impl Reconciler {
+    /// Keeps the cloud in line with the cluster, until the future is dropped.
+    pub async fn run(&self, watch: &Watch) {
+        // Before the first list, every load balancer would look unused.
+        watch.synced().await;
+        tokio::join!(dispatch(self, watch), self.poller.run(&self.cloud));
+    }
+}
 
-pub(super) async fn run(reconciler: &Reconciler, cluster: &Watch) {
-    let Reconciler {
-        identity, settings, ..
-    } = reconciler;
+async fn dispatch(reconciler: &Reconciler, cluster: &Watch) {
+    let (identity, settings) = (&reconciler.identity, &reconciler.settings);
     let (mut snapshots, mut history) = (cluster.snapshot(), reconciler.history.subscribe());
     let (publisher, mut listings) = watch::channel::<Option<Rc<Listing>>>(None);
-    let mut surveying = resync::run(reconciler, publisher).boxed_local();
-    let mut inboxes: BTreeMap<Key, watch::Sender<Option<Rc<Inputs>>>> = BTreeMap::new();
+    let mut resyncs = resync::run(reconciler, publisher).boxed_local();
+    let mut senders: BTreeMap<Key, watch::Sender<Option<Rc<Inputs>>>> = BTreeMap::new();
     let mut workers = FuturesUnordered::new();
-    // What the last survey found our mark on. Without an Ingress, it may be garbage.
+    // The keys that the last resync found in the cloud. A key without an Ingress may be garbage.
     let mut marked = Vec::new();
-    // Since when the inputs of a load balancer have been incomplete.
+    // The time since which each load balancer's inputs have been incomplete.
     let mut incomplete: BTreeMap<Key, Instant> = BTreeMap::new();
 
     loop {
         let (now, began) = (Timestamp::now(), Instant::now());
         let (all, nodes) = {
             let (snapshot, history) = (snapshots.borrow_and_update(), history.borrow_and_update());
-            let others = inboxes.keys().cloned().chain(marked.drain(..));
+            let others = senders.keys().cloned().chain(marked.drain(..));
             let all = Inputs::of_all(identity, settings, &snapshot, &history, others, now);
             (all, Arc::clone(&snapshot.resources.nodes))
         };
         cluster.set_watched(interest(all.values()));
         let assignments = || all.values().flat_map(|inputs| &inputs.assignment);
+        // Returns false, because saving the state annotations must not start another round.
         reconciler.history.send_if_modified(|history| {
             history.remember(assignments());
             false
         });
 
         let retirement = assignments().filter_map(|it| it.next_retirement()).min();
-        let nap = retirement.map_or(LONGEST_NAP, |at| {
-            now.duration_until(at).unsigned_abs().min(LONGEST_NAP)
+        let sleep = retirement.map_or(LONGEST_SLEEP, |at| {
+            now.duration_until(at).unsigned_abs().min(LONGEST_SLEEP)
         });
         incomplete.retain(|key, _| all.get(key).is_some_and(|it| !it.is_complete()));
         for (key, inputs) in all {
             let is_due = inputs.is_complete()
                 || incomplete.entry(key.clone()).or_insert(began).elapsed() > LONGEST_LOOKUP;
-            let inbox = inboxes.entry(key).or_insert_with_key(|key| {
-                let (sender, inbox) = watch::channel(None);
-                workers.push(
-                    Worker::new(reconciler, key.clone(), inbox, listings.clone())
-                        .run()
-                        .boxed_local(),
-                );
+            let sender = senders.entry(key).or_insert_with_key(|key| {
+                let (sender, receiver) = watch::channel(None);
+                let worker = Worker::new(reconciler, key.clone(), receiver, listings.clone());
+                workers.push(worker.run().boxed_local());
                 sender
             });
-            if is_due && inbox.borrow().as_deref() != Some(&inputs) {
-                inbox.send_replace(Some(Rc::new(inputs)));
+            if is_due && sender.borrow().as_deref() != Some(&inputs) {
+                sender.send_replace(Some(Rc::new(inputs)));
             }
         }
 
-        let (mut due, took) = (Instant::now() + nap, began.elapsed());
+        let (mut due, took) = (Instant::now() + sleep, began.elapsed());
         loop {
             tokio::select! {
-                () = &mut surveying => return,
+                () = &mut resyncs => return,
                 () = sleep_until(due) => break,
-                // A worker waits for inputs that agree with what it has read. When many start, they
-                // share a round, so that the rounds leave them half of the processor.
+                // A worker has read its load balancer, and waits for inputs that agree. The pause
+                // lets many workers share a round, and leaves them half of the processor.
                 Ok(()) = history.changed() => due = due.min(began + took * 2),
                 Ok(()) = snapshots.changed() => {
-                    // Nodes are published only once they have settled.
+                    // The watch has already debounced a change of nodes.
                     if !Arc::ptr_eq(&nodes, &snapshots.borrow().resources.nodes) {
                         break;
                     }
-                    due = due.min(Instant::now() + SETTLE);
+                    due = due.min(Instant::now() + DEBOUNCE);
                 }
                 Ok(()) = listings.changed() => {
                     marked.extend(listings.borrow().iter().flat_map(|listing| listing.keys(identity)));
                     break;
                 }
                 Some(key) = workers.next() => {
-                    inboxes.remove(&key);
-                    // An Ingress may have asked for it again while its inputs were incomplete.
-                    due = due.min(Instant::now() + SETTLE);
+                    senders.remove(&key);
+                    // The load balancer may have a new Ingress, whose inputs were not sent yet.
+                    due = due.min(Instant::now() + DEBOUNCE);
                 }
             }
         }

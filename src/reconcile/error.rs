@@ -1,4 +1,4 @@
-//! Why a load balancer could not be moved on.
+//! The errors of a worker, and how the scheduler classifies them.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use crate::{cluster, openstack};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot read the cloud: {0}")]
+    #[error("cannot read the load balancer's state from OpenStack: {0}")]
     Observe(openstack::Error),
     #[error("cannot {what}: {error}")]
     Write {
@@ -20,9 +20,9 @@ pub enum Error {
     },
     #[error(
         "Octavia accepted the request to {what} but failed to carry it out: \
-         see its worker's log for load balancer {load_balancer}"
+         ask the cloud's operator to check the octavia-worker log for load balancer {id}"
     )]
-    Confirm { what: String, load_balancer: Id },
+    Confirm { what: String, id: Id },
     #[error("cannot update the security group: {0}")]
     SecurityGroup(openstack::Error),
     #[error("cannot {what}: {error}")]
@@ -49,7 +49,7 @@ impl Error {
         }
     }
 
-    /// The failure as the scheduler takes it.
+    /// Converts the error for [`crate::schedule::Failures`].
     pub(super) fn fault(&self, observed: &Observed) -> Fault {
         let cause = match (self, self.cloud()) {
             (Self::Confirm { .. }, _) => Cause::NotCarriedOut,
@@ -65,15 +65,14 @@ impl Error {
             Self::Write { error, .. } => error.to_string(),
             _ => self.to_string(),
         };
-        let pause = pause.unwrap_or_default();
         Fault {
             cause,
             message,
-            pause,
+            pause: pause.unwrap_or_default(),
         }
     }
 
-    /// The message for a group that spans namespaces, with no host or Service in it.
+    /// The message for a group that spans namespaces. It names no host or Service.
     pub(super) fn for_all_namespaces(&self) -> String {
         let cause = match self {
             Self::Write { error, .. } => error.without_body(),
@@ -88,6 +87,7 @@ impl Error {
     }
 }
 
+/// Classifies an error from the cloud.
 pub(super) fn cause(error: &openstack::Error, observed: &Observed) -> Cause {
     match error.kind() {
         Kind::Locked | Kind::ChildInError | Kind::Conflict | Kind::NotFound => Cause::Raced,
@@ -104,10 +104,8 @@ pub(super) fn cause(error: &openstack::Error, observed: &Observed) -> Cause {
         },
         Kind::CertificateUnreadable => {
             let ids = observed.secrets.iter().map(|it| it.id.clone());
-            Cause::Unreadable(
-                ids.filter(|id| error.cloud_words().contains(id.as_str()))
-                    .collect(),
-            )
+            let named = ids.filter(|id| error.cloud_words().contains(id.as_str()));
+            Cause::Unreadable(named.collect())
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Adds up what each worker knows into the metrics that describe the whole fleet.
+//! Sums the workers' values into the gauges that cover all load balancers.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -7,6 +7,7 @@ use super::Inputs;
 use crate::balancer::{Key, Status};
 use crate::metrics::{BalancerState, CertificateExpiry, Metrics};
 
+/// One worker's share of the gauges.
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Reading {
     pub busy: bool,
@@ -29,10 +30,7 @@ impl Gauges {
     }
 
     pub fn set(&self, key: &Key, reading: &Reading) {
-        let old = self
-            .readings
-            .borrow_mut()
-            .insert(key.clone(), reading.clone());
+        let old = (self.readings.borrow_mut()).insert(key.clone(), reading.clone());
         if old.as_ref() != Some(reading) {
             self.publish();
         }
@@ -44,33 +42,24 @@ impl Gauges {
     }
 
     fn publish(&self) {
-        let readings = self.readings.borrow();
+        let (readings, metrics) = (self.readings.borrow(), &self.metrics);
         let all = || readings.values();
-        self.metrics
-            .set_queue_depth(all().filter(|reading| reading.busy).count());
-        self.metrics
-            .set_members_down(all().map(|reading| reading.members_down).sum());
-        self.metrics
-            .set_certificates(all().flat_map(|reading| reading.certificates.iter().cloned()));
-        self.metrics
-            .set_load_balancers(all().filter_map(|reading| reading.status).map(
-                |status| match status {
-                    Status::Active => BalancerState::Active,
-                    Status::Error => BalancerState::Error,
-                    Status::Creating | Status::Updating | Status::Deleting => {
-                        BalancerState::Pending
-                    }
-                },
-            ));
+        let state = |status| match status {
+            Status::Active => BalancerState::Active,
+            Status::Error => BalancerState::Error,
+            Status::Creating | Status::Updating | Status::Deleting => BalancerState::Pending,
+        };
+        metrics.set_queue_depth(all().filter(|it| it.busy).count());
+        metrics.set_members_down(all().map(|it| it.members_down).sum());
+        metrics.set_certificates(all().flat_map(|it| it.certificates.iter().cloned()));
+        metrics.set_load_balancers(all().filter_map(|it| it.status).map(state));
     }
 }
 
+/// The expiry of each usable TLS Secret in the inputs.
 pub(super) fn certificates(inputs: &Inputs) -> Vec<CertificateExpiry> {
-    let usable = inputs
-        .resources
-        .secrets
-        .iter()
-        .filter_map(|(name, secret)| Some((name, secret.as_ref().ok()?)));
+    let secrets = inputs.resources.secrets.iter();
+    let usable = secrets.filter_map(|(name, secret)| Some((name, secret.as_ref().ok()?)));
     let expiries = usable.map(|(name, certificate)| CertificateExpiry {
         not_after: certificate.not_after,
         namespace: name.namespace.clone(),

@@ -1,13 +1,14 @@
-//! The reads that a decision needs besides the load balancer itself, and the dry run of `plan`.
+//! The dry run of `plan`, and the reads that a decision needs besides the load balancer itself.
 
 use std::collections::BTreeMap;
+use std::iter::once;
 use std::sync::Arc;
 
 use futures::future::try_join_all;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::cache::{Cache, Subject};
+use super::cache::{Cache, Lookup};
 use super::{
     Decision, Environment, Error, Inputs, Listing, Memory, Reconciler, Reservations, State, decide,
     interest,
@@ -18,14 +19,16 @@ use crate::model::Snapshot;
 use crate::openstack::{self, Cloud};
 use crate::schedule::Failures;
 
-/// The inputs of a dry run agree with the cloud after fewer rounds than this.
-const ROUNDS: usize = 6;
+/// More rounds than a dry run needs for its inputs to be complete and to agree with the cloud.
+const ROUNDS: usize = 12;
 
 /// One load balancer as the controller would find it now.
 #[derive(Debug, Default)]
 pub struct Inspection {
     pub inputs: Inputs,
     pub observed: Observed,
+    /// True if the load balancer's name belongs to a load balancer that is not ours.
+    pub name_taken: bool,
     pub decision: Decision,
 }
 
@@ -36,62 +39,39 @@ impl Reconciler {
         snapshot: &mut Snapshot,
         listing: &Listing,
     ) -> Result<BTreeMap<Key, Inspection>, Error> {
-        let (identity, now) = (&self.identity, Timestamp::now());
-        let (mut history, mut views, mut all) =
-            (History::default(), BTreeMap::new(), BTreeMap::new());
+        let (identity, settings, now) = (&self.identity, &self.settings, Timestamp::now());
+        let mut history = History::default();
+        let mut found: BTreeMap<Key, (Inputs, Cache)> = BTreeMap::new();
         for _ in 0..ROUNDS {
-            let inputs_in = |snapshot: &_| {
-                Inputs::of_all(
-                    identity,
-                    &self.settings,
-                    snapshot,
-                    &history,
-                    listing.keys(identity),
-                    now,
-                )
-            };
-            let interest = interest(inputs_in(snapshot).values());
-            let looked_up = self
-                .cluster
-                .look_up(&interest, &mut snapshot.resources)
-                .await;
-            looked_up.map_err(Error::cluster("read Secrets and endpoints"))?;
-            all = inputs_in(snapshot);
-
-            // All at once, so that they share lists. The cloud's throttle bounds the calls.
-            let reads = all.iter().map(|(key, inputs)| {
-                self.read(
-                    Subject {
-                        identity,
-                        key,
-                        inputs,
-                    },
-                    views.remove(key),
-                    listing,
-                )
+            let keys = listing.keys(identity);
+            let all = Inputs::of_all(identity, settings, snapshot, &history, keys, now);
+            if !all.values().all(Inputs::is_complete) {
+                let missing = interest(all.values());
+                let looked_up = self.cluster.look_up(&missing, &mut snapshot.resources);
+                (looked_up.await).map_err(Error::cluster("read Secrets and endpoints"))?;
+                continue;
+            }
+            // The reads run together so that they share lists. The throttle bounds the calls.
+            let reads = all.into_iter().map(|(key, inputs)| {
+                let known = found.remove(&key).map(|(_, cache)| cache);
+                async move {
+                    let lookup = Lookup::new(identity, &key, &inputs);
+                    let cache = self.read(lookup, known, listing).await;
+                    cache.map(|cache| (key, (inputs, cache)))
+                }
             });
-            views = all
-                .keys()
-                .cloned()
-                .zip(try_join_all(reads).await?)
-                .collect();
-            let served = all
-                .iter()
-                .zip(views.values())
-                .map(|((key, inputs), cache)| {
-                    (
-                        key.clone(),
-                        Arc::new(inputs.served_in(key, &cache.observed)),
-                    )
-                });
-            let served = served.collect();
-            if std::mem::replace(&mut history.served, served) == history.served {
+            found = try_join_all(reads).await?.into_iter().collect();
+            let served = found.iter().map(|(key, (inputs, cache))| {
+                let served = inputs.served_in(key, &cache.observed);
+                (key.clone(), Arc::new(served))
+            });
+            if std::mem::replace(&mut history.served, served.collect()) == history.served {
                 break;
             }
         }
 
         let (mut inspections, mut reservations) = (BTreeMap::new(), Reservations::default());
-        for ((key, inputs), cache) in all.into_iter().zip(views.into_values()) {
+        for (key, (inputs, cache)) in found {
             if inputs.assignment.is_none()
                 && assign::is_needed(identity, snapshot, &history, &key, now)
             {
@@ -112,52 +92,44 @@ impl Reconciler {
             };
             let decision = decide(&env.map_err(Error::Observe)?, &state);
             reservations.update(&key, &decision);
-            let observed = cache.observed;
-            inspections.insert(
-                key,
-                Inspection {
-                    inputs,
-                    observed,
-                    decision,
-                },
-            );
+            let inspection = Inspection {
+                inputs,
+                observed: cache.observed,
+                name_taken: cache.taken.is_some(),
+                decision,
+            };
+            inspections.insert(key, inspection);
         }
         Ok(inspections)
     }
 
     async fn read(
         &self,
-        subject: Subject<'_>,
+        lookup: Lookup<'_>,
         known: Option<Cache>,
         listing: &Listing,
     ) -> Result<Cache, Error> {
         let mut cache = known.unwrap_or_else(|| {
-            let mut cache = Cache::new();
-            cache.absorb(listing, subject);
+            let mut cache = Cache::default();
+            cache.apply_listing(listing, lookup);
             cache
         });
-        let read = cache.complete(&self.cloud, subject, false).await;
+        let read = cache.fill(&self.cloud, lookup, false).await;
         read.map(|()| cache).map_err(Error::Observe)
     }
 
-    /// Each of these reads is made once, and then remembered.
+    /// Gathers the [`Environment`]. The clients cache each read, so only the first call costs any.
     pub(super) async fn env(
         &self,
         cloud: &Cloud,
         inputs: &Inputs,
         observed: &Observed,
     ) -> Result<Environment<'_>, openstack::Error> {
-        let vip_subnet = observed
-            .summary()
-            .and_then(|summary| summary.vip_subnet.as_ref());
-        let subnets = [vip_subnet.unwrap_or(&self.site.subnet)]
-            .into_iter()
-            .chain(&self.site.member_subnet);
-        // A load balancer can be deleted after its subnet.
-        let has_routes = inputs
-            .assignment
-            .as_ref()
-            .is_some_and(|it| it.routed().next().is_some());
+        let options = &self.create_options;
+        let vip_subnet = observed.summary().and_then(|it| it.vip_subnet.as_ref());
+        let subnets = once(vip_subnet.unwrap_or(&options.subnet)).chain(&options.member_subnet);
+        // A removal reads no subnet, because the subnet may have been deleted first.
+        let has_routes = (inputs.assignment.iter()).any(|it| it.routed().next().is_some());
         let subnets = try_join_all(subnets.filter(|_| has_routes).map(|id| cloud.subnet(id)));
         let (version, user, subnets) =
             tokio::try_join!(cloud.version(), cloud.identity(), subnets)?;
@@ -165,7 +137,7 @@ impl Reconciler {
         Ok(Environment {
             identity: &self.identity,
             settings: &self.settings,
-            site: &self.site,
+            site: options,
             retire_after: self.retire_after,
             inherits_cluster_id: self.inherits_cluster_id().await,
             project: user.project_id,
@@ -180,7 +152,8 @@ impl Reconciler {
         })
     }
 
-    /// True also if the cluster's own id cannot be read, since that keeps more.
+    /// Whether `cluster-id` names another cluster. Also true if this cluster's id cannot be read,
+    /// because load balancers are then kept for longer.
     async fn inherits_cluster_id(&self) -> bool {
         let Some(configured) = &self.configured_cluster_id else {
             return false;
@@ -195,15 +168,9 @@ impl Reconciler {
     /// Asks the API server itself, not the cache, whether an Ingress still needs the load balancer.
     pub(super) async fn is_needed(&self, key: &Key, inputs: &Inputs) -> Result<bool, Error> {
         let namespace = inputs.owner().and_then(|owner| owner.namespace());
-        let now = self.cluster.ingresses_now(namespace).await;
-        let snapshot = now.map_err(Error::cluster("confirm that the load balancer is unused"))?;
-        let history = self.history.borrow();
-        Ok(assign::is_needed(
-            &self.identity,
-            &snapshot,
-            &history,
-            key,
-            Timestamp::now(),
-        ))
+        let list = self.cluster.ingresses_now(namespace).await;
+        let snapshot = list.map_err(Error::cluster("confirm that the load balancer is unused"))?;
+        let (identity, history, now) = (&self.identity, self.history.borrow(), Timestamp::now());
+        Ok(assign::is_needed(identity, &snapshot, &history, key, now))
     }
 }

@@ -1,4 +1,4 @@
-//! The one poller, which serves all pending load balancers with as few reads as it can.
+//! Polls all pending load balancers, with as few reads as possible.
 
 use std::cell::RefCell;
 use std::time::Duration;
@@ -10,41 +10,34 @@ use itertools::Itertools;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep_until};
 
-use super::cadence::Cadence;
+use super::poll_schedule::PollSchedule;
 use crate::balancer::{Id, Status, Summary};
 use crate::openstack::{Cloud, Error};
 
-/// Where one list answers for all, a poll also serves those that would be due within this time.
+/// If one list covers all load balancers, a poll also serves the waiters due within this time.
 const SHARED_WITHIN: Duration = Duration::from_secs(2);
 const IDLE: Duration = Duration::from_secs(3600);
 
 /// The load balancer once it is no longer pending, or `None` once it is gone.
 pub type Settled = Result<Option<Summary>, Error>;
 
-/// How soon the end of a write must be noticed.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Haste {
-    Prompt,
-    /// Requests get the right answer as soon as it ends, whether or not we know.
-    Leisurely,
-}
-
 pub struct Poller {
     waiters: RefCell<Vec<Waiter>>,
-    creates: RefCell<Cadence>,
-    changes: RefCell<Cadence>,
+    creates: RefCell<PollSchedule>,
+    changes: RefCell<PollSchedule>,
     arrival: Notify,
 }
 
+/// One wait for one load balancer.
 struct Waiter {
     id: Id,
     status: Status,
-    haste: Haste,
     since: Instant,
-    /// The write is ours, so `since` is when it began.
+    /// True if the write is ours. `since` is then its start, so its length can be measured.
     timed: bool,
+    /// How long after `since` the load balancer was last seen pending.
     last_pending: Duration,
-    /// `None` while a poll for it is under way.
+    /// The time of the next poll, or `None` while a poll is under way.
     due: Option<Instant>,
     reply: oneshot::Sender<Settled>,
 }
@@ -53,8 +46,8 @@ impl Default for Poller {
     fn default() -> Self {
         Self {
             waiters: RefCell::default(),
-            creates: Cadence::for_creates().into(),
-            changes: Cadence::for_changes().into(),
+            creates: PollSchedule::for_creates().into(),
+            changes: PollSchedule::for_changes().into(),
             arrival: Notify::new(),
         }
     }
@@ -62,21 +55,19 @@ impl Default for Poller {
 
 impl Poller {
     /// Waits for a load balancer to leave `status`. Dropping the receiver ends the wait.
-    /// `accepted_at` is for a write of ours, whose length is then learnt.
+    /// `accepted_at` is the start of a write of ours. Its length then adjusts the poll schedule.
     pub fn watch(
         &self,
         id: Id,
         status: Status,
         accepted_at: Option<Instant>,
-        haste: Haste,
     ) -> oneshot::Receiver<Settled> {
         let (reply, receiver) = oneshot::channel();
         let (since, last_pending) = (accepted_at.unwrap_or_else(Instant::now), Duration::ZERO);
-        let due = Some(since + self.cadence(status).borrow().next(last_pending));
+        let due = Some(since + self.schedule(status).borrow().next(last_pending));
         self.waiters.borrow_mut().push(Waiter {
             id,
             status,
-            haste,
             since,
             timed: accepted_at.is_some(),
             last_pending,
@@ -88,18 +79,11 @@ impl Poller {
     }
 
     pub async fn run(&self, cloud: &Cloud) {
-        // Polls overlap, so that one slow answer keeps nobody else waiting.
+        // Polls overlap, so that one slow answer delays no other load balancer.
         let mut polls = FuturesUnordered::new();
         loop {
-            self.waiters
-                .borrow_mut()
-                .retain(|waiter| !waiter.reply.is_closed());
-            let due = self
-                .waiters
-                .borrow()
-                .iter()
-                .filter_map(|waiter| waiter.due)
-                .min();
+            (self.waiters.borrow_mut()).retain(|it| !it.reply.is_closed());
+            let due = self.waiters.borrow().iter().filter_map(|it| it.due).min();
             tokio::select! {
                 () = self.arrival.notified() => {}
                 Some(()) = polls.next() => {}
@@ -110,7 +94,7 @@ impl Poller {
         }
     }
 
-    /// Those that are due `within` this time from now, each with the status that it is to leave.
+    /// Marks the waiters that are due `within` this time as being polled, and returns them.
     fn take_due(&self, within: Duration) -> Vec<(Id, Status)> {
         let soon = Instant::now() + within;
         let mut waiters = self.waiters.borrow_mut();
@@ -137,41 +121,36 @@ impl Poller {
 
     fn deliver(&self, id: &Id, asked_at: Instant, among_others: bool, answer: Settled) {
         let mut waiters = self.waiters.borrow_mut();
-        // A slow answer may come after the next write, of which it says nothing.
+        // A slow answer may arrive after the next write began, and says nothing about that write.
         let is_for = |it: &&mut Waiter| it.id == *id && it.due.is_none() && it.since <= asked_at;
         let Some((at, waiter)) = waiters.iter_mut().find_position(is_for) else {
             return;
         };
         let elapsed = asked_at.saturating_duration_since(waiter.since);
-        let mut cadence = self.cadence(waiter.status).borrow_mut();
+        let mut schedule = self.schedule(waiter.status).borrow_mut();
         match &answer {
             Ok(Some(summary)) if summary.status.is_pending() => {
                 waiter.last_pending = elapsed;
-                let next = match waiter.haste {
-                    Haste::Leisurely => cadence.next_at_leisure(elapsed),
-                    Haste::Prompt if among_others => cadence.next_among_others(elapsed),
-                    Haste::Prompt => cadence.next(elapsed),
+                let next = match among_others {
+                    true => schedule.next_among_others(elapsed),
+                    false => schedule.next(elapsed),
                 };
                 waiter.due = Some(waiter.since + next);
                 return;
             }
             Ok(Some(summary)) if waiter.timed && summary.status == Status::Active => {
-                match waiter.haste {
-                    Haste::Prompt => cadence.learn(waiter.last_pending, elapsed),
-                    Haste::Leisurely => cadence.learn_at_leisure(waiter.last_pending, elapsed),
-                }
+                schedule.learn(waiter.last_pending, elapsed);
             }
             _ => {}
         }
-        // Nobody listens if the wait was given up meanwhile.
+        // The send fails if the wait was cancelled meanwhile.
         let _ = waiters.swap_remove(at).reply.send(answer);
     }
 
-    fn cadence(&self, status: Status) -> &RefCell<Cadence> {
-        if is_create(status) {
-            &self.creates
-        } else {
-            &self.changes
+    fn schedule(&self, status: Status) -> &RefCell<PollSchedule> {
+        match is_create(status) {
+            true => &self.creates,
+            false => &self.changes,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The resync: a few lists that cover the whole fleet.
+//! The periodic resync: a few lists that cover all load balancers.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -13,25 +13,26 @@ use super::Reconciler;
 use crate::balancer::{FloatingIp, Id, Identity, Key, Mark, PoolHealth, StoredSecret, Summary};
 use crate::openstack::{self, Cloud};
 
-/// Load balancers take turns to be read in full, whether or not they seem to have changed. A turn
-/// comes round no sooner than this.
+/// The fewest resyncs between two full reads of one load balancer. Load balancers take turns to be
+/// read in full, whether or not they seem to have changed.
 const RESYNCS_PER_FULL_READ: usize = 60;
 /// Pike's lists can take minutes and gigabytes, so most resyncs there read by id.
 const RESYNCS_PER_COSTLY_LIST: usize = 30;
+/// The most degraded pools whose failing members are counted in one resync.
 const RECOUNTS_PER_RESYNC: usize = 4;
 
-/// Most load balancers do without Barbican, so a resync does not wait long for it.
+/// How long a resync waits for Barbican, which most load balancers do not need.
 const BARBICAN_LIMIT: Duration = Duration::from_secs(20);
 
 pub(super) type Listings = watch::Receiver<Option<Rc<Listing>>>;
 
-/// A part is `None` if it could not be read, or was not.
+/// The lists of one resync. A list is `None` if it failed or was skipped.
 pub struct Listing {
-    /// Whatever was learnt after this is newer.
+    /// When the lists were requested. A cache that was updated later ignores them.
     pub(super) started: Instant,
     pub(super) ended: Instant,
     /// The load balancer that is to be read in full.
-    pub(super) turn: Option<Key>,
+    pub(super) full_read: Option<Key>,
     /// The load balancers that have a mark.
     summaries: Option<BTreeMap<Key, Vec<Summary>>>,
     pub(super) floating_ips: Option<Vec<FloatingIp>>,
@@ -42,7 +43,7 @@ pub struct Listing {
 }
 
 impl Listing {
-    /// For a command, which needs no health and must not take a failed list for an empty one.
+    /// Lists for a command: without health, and with an error if Octavia or Neutron fails.
     pub async fn take(identity: &Identity, cloud: &Cloud) -> Result<Self, openstack::Error> {
         let started = Instant::now();
         let secrets = async { Ok(our_secrets(identity, cloud).await) };
@@ -51,7 +52,7 @@ impl Listing {
         Ok(Self {
             started,
             ended: Instant::now(),
-            turn: None,
+            full_read: None,
             summaries: Some(by_key(summaries)),
             floating_ips: Some(floating_ips),
             secrets,
@@ -60,7 +61,7 @@ impl Listing {
         })
     }
 
-    async fn of_round(identity: &Identity, cloud: &Cloud, round: usize) -> Self {
+    async fn for_resync(identity: &Identity, cloud: &Cloud, round: usize) -> Self {
         let started = Instant::now();
         let octavia = async {
             let cheap = cloud.has_cheap_lists().await?;
@@ -74,39 +75,28 @@ impl Listing {
         let secrets = timeout(BARBICAN_LIMIT, our_secrets(identity, cloud));
         let (octavia, floating_ips, secrets) = tokio::join!(octavia, cloud.floating_ips(), secrets);
         let secrets = secrets.unwrap_or_default();
-        let (summaries, health) = noted(octavia).unwrap_or_default();
+        let (summaries, health) = ok_or_warn(octavia).unwrap_or_default();
         Self {
             started,
             ended: Instant::now(),
-            turn: None,
+            full_read: None,
             summaries,
-            floating_ips: noted(floating_ips),
+            floating_ips: ok_or_warn(floating_ips),
             secrets,
             recounts: Vec::new(),
             health,
         }
     }
 
-    /// The load balancers for which the cloud holds something of ours that is not kept on purpose.
+    /// The keys in the marks of our cloud objects, except for floating IPs that are kept on purpose.
     pub fn keys(&self, identity: &Identity) -> BTreeSet<Key> {
         let summaries = self.summaries.iter().flat_map(BTreeMap::values).flatten();
-        let idle = self
-            .floating_ips
-            .iter()
-            .flatten()
-            .filter(|ip| ip.port.is_none());
-        let descriptions = summaries
-            .map(|summary| &summary.description)
-            .chain(idle.map(|ip| &ip.description));
-        let marks = descriptions
-            .filter_map(|description| Mark::in_description(description))
-            .chain(
-                self.secrets
-                    .iter()
-                    .flatten()
-                    .filter_map(|secret| Mark::in_secret_name(&secret.name)),
-            );
-        marks
+        let floating_ips = self.floating_ips.iter().flatten();
+        let detached = floating_ips.filter(|ip| ip.port.is_none());
+        let secrets = self.secrets.iter().flatten();
+        (summaries.filter_map(Summary::mark))
+            .chain(detached.filter_map(|ip| Mark::in_description(&ip.description)))
+            .chain(secrets.filter_map(|secret| Mark::in_secret_name(&secret.name)))
             .filter(|mark| identity.wrote(mark) && !mark.is_kept())
             .map(|mark| mark.key)
             .collect()
@@ -119,38 +109,35 @@ impl Listing {
 
 pub(super) async fn run(reconciler: &Reconciler, publisher: watch::Sender<Option<Rc<Listing>>>) {
     let (identity, cloud) = (&reconciler.identity, reconciler.cloud.background());
-    let (mut round, mut listings, mut roster) = (0, 0, Vec::new());
+    let (mut round, mut listings, mut keys) = (0, 0, Vec::new());
     loop {
-        let mut listing = Listing::of_round(identity, &cloud, round).await;
+        let mut listing = Listing::for_resync(identity, &cloud, round).await;
         if let Some(summaries) = &listing.summaries {
-            roster = summaries.keys().cloned().collect();
+            keys = summaries.keys().cloned().collect();
             listing.recounts = recounts(listing.health.iter().flatten(), listings);
             listings += 1;
         }
-        listing.turn = whose_turn(&roster, round).cloned();
+        listing.full_read = next_full_read(&keys, round).cloned();
         // The first round finds the garbage, so it is repeated until it has worked.
         round += usize::from(round > 0 || listing.summaries.is_some());
         publisher.send_replace(Some(Rc::new(listing)));
-        if let Err(error) = reconciler
-            .firewall
-            .recheck(identity, &reconciler.cloud)
-            .await
-        {
+        let group = &reconciler.security_group;
+        if let Err(error) = group.resync(identity, &reconciler.cloud).await {
             warn!(%error, "cannot check the security group");
-            // Woken, the workers try again and tell their Ingresses.
+            // This wakes the workers, which retry and record an event on their Ingresses.
             publisher.send_modify(|_| {});
         }
         sleep(reconciler.resync_interval).await;
     }
 }
 
-/// One at most, so that a resync costs no more for a large fleet.
-fn whose_turn<T>(roster: &[T], round: usize) -> Option<&T> {
+/// The load balancer to read in full. There is at most one, so that a resync has a fixed cost.
+fn next_full_read<T>(keys: &[T], round: usize) -> Option<&T> {
     let since_first = round.checked_sub(RESYNCS_PER_FULL_READ)?;
-    roster.get(since_first % roster.len().max(RESYNCS_PER_FULL_READ))
+    keys.get(since_first % keys.len().max(RESYNCS_PER_FULL_READ))
 }
 
-/// A few of those that are partly down, in turn. One failing node does that to every pool.
+/// The next few degraded pools. Not all of them, because one failing node degrades every pool.
 fn recounts<'a>(health: impl Iterator<Item = (&'a Id, &'a PoolHealth)>, round: usize) -> Vec<Id> {
     let degraded = health.filter(|(_, health)| **health == PoolHealth::Degraded);
     let degraded = degraded.map(|(pool, _)| pool.clone()).collect_vec();
@@ -159,24 +146,23 @@ fn recounts<'a>(health: impl Iterator<Item = (&'a Id, &'a PoolHealth)>, round: u
     turn.unwrap_or_default().to_vec()
 }
 
-/// Only TLS Ingresses need Barbican, and they report its failures themselves.
+/// Lists our Barbican secrets. A failure is only logged: the workers that need Barbican report it.
 async fn our_secrets(identity: &Identity, cloud: &Cloud) -> Option<Vec<StoredSecret>> {
     let secrets = cloud.secrets(&identity.secret_pattern(None)).await;
-    secrets
-        .inspect_err(|error| debug!(%error, "cannot list secrets"))
-        .ok()
+    (secrets.inspect_err(|error| debug!(%error, "cannot list secrets"))).ok()
 }
 
 fn by_key(summaries: Vec<Summary>) -> BTreeMap<Key, Vec<Summary>> {
-    let marked = summaries
-        .into_iter()
-        .filter_map(|summary| Some((summary.mark()?.key, summary)));
+    let keyed = |summary: Summary| Some((summary.mark()?.key, summary));
+    let marked = summaries.into_iter().filter_map(keyed);
     marked.into_group_map().into_iter().collect()
 }
 
-fn noted<T>(read: Result<T, openstack::Error>) -> Option<T> {
-    read.inspect_err(|error| warn!(%error, "the resync cannot read the cloud"))
-        .ok()
+fn ok_or_warn<T>(read: Result<T, openstack::Error>) -> Option<T> {
+    read.inspect_err(
+        |error| warn!(%error, "a list of the resync failed; the next resync tries again"),
+    )
+    .ok()
 }
 
 #[cfg(test)]
@@ -186,10 +172,11 @@ mod tests {
     #[test]
     fn each_load_balancer_has_its_turn_at_every_sixtieth_resync_or_once_the_others_have() {
         for (size, period) in [(1, 60), (60, 60), (100, 100)] {
-            let roster: Vec<usize> = (0..size).collect();
-            let turns = (0..60 + 2 * period).filter_map(|at| Some((whose_turn(&roster, at)?, at)));
+            let keys: Vec<usize> = (0..size).collect();
+            let turns =
+                (0..60 + 2 * period).filter_map(|at| Some((next_full_read(&keys, at)?, at)));
             let turns = turns.into_group_map();
-            for number in &roster {
+            for number in &keys {
                 assert_eq!(turns[number], [60, 60 + period].map(|at| at + *number));
             }
         }

@@ -1,4 +1,4 @@
-//! Which of the project's objects `cleanup` deletes, and in what order.
+//! Picks the project's objects that `cleanup` deletes, and their order. Pure.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,12 +12,12 @@ use crate::plan::{self, Planned};
 
 #[derive(Default)]
 pub struct Inventory {
-    /// One list for each load balancer. A step is taken only if those before it have worked.
+    /// The steps for each load balancer. A step is taken only if the steps before it have worked.
     pub removals: Vec<Vec<Planned>>,
-    /// These come last, as the load balancers need the group while they serve.
-    pub firewall: Vec<SecurityGroupStep>,
-    /// They have our mark, and stay all the same.
-    spared: Vec<FloatingIp>,
+    /// The security group's steps. They come last, because a load balancer that serves needs it.
+    pub security_group: Vec<SecurityGroupStep>,
+    /// The floating IPs that have our mark but are not released.
+    retained: Vec<FloatingIp>,
 }
 
 impl Inventory {
@@ -26,13 +26,13 @@ impl Inventory {
         summaries: Vec<Summary>,
         floating_ips: Vec<FloatingIp>,
         secrets: Vec<StoredSecret>,
-        firewall: Vec<SecurityGroupStep>,
+        security_group: Vec<SecurityGroupStep>,
     ) -> Self {
         let key = |mark: Option<Mark>| Some(mark.filter(|mark| identity.owns(mark))?.key);
         let mut ours: BTreeMap<Key, Observed> = BTreeMap::new();
         for summary in summaries {
             if let Some(key) = key(summary.mark()) {
-                // The plan would stop at one that is pending, where `cleanup` waits and goes on.
+                // The plan would stop at a pending load balancer, but `cleanup` waits for it.
                 let status = Status::Active;
                 let summary = Summary { status, ..summary };
                 ours.entry(key).or_default().duplicates.push(summary);
@@ -50,7 +50,7 @@ impl Inventory {
         }
 
         let mut inventory = Self {
-            firewall,
+            security_group,
             ..Self::default()
         };
         for (key, observed) in ours {
@@ -59,15 +59,15 @@ impl Inventory {
                 let release = Step::ReleaseFloatingIp { id: ip.id.clone() };
                 steps.iter().all(|planned| planned.step != release)
             };
-            let spared = observed.floating_ips.into_iter().filter(stays);
-            inventory.spared.extend(spared);
+            let retained = observed.floating_ips.into_iter().filter(stays);
+            inventory.retained.extend(retained);
             inventory.removals.push(steps);
         }
         inventory
     }
 
     pub fn steps(&self) -> usize {
-        self.removals.iter().map(Vec::len).sum::<usize>() + self.firewall.len()
+        self.removals.iter().map(Vec::len).sum::<usize>() + self.security_group.len()
     }
 }
 
@@ -76,10 +76,10 @@ impl fmt::Display for Inventory {
         for planned in self.removals.iter().flatten() {
             writeln!(f, "{}", planned.description)?;
         }
-        for step in &self.firewall {
+        for step in &self.security_group {
             writeln!(f, "{step}")?;
         }
-        for ip in &self.spared {
+        for ip in &self.retained {
             let why = match Mark::in_description(&ip.description) {
                 Some(mark) if mark.is_kept() => "it is to be kept",
                 _ => "it is in use on a port that is not ours",
@@ -149,8 +149,8 @@ mod tests {
             ips.extend(its_ips);
             secrets.push(secret);
         }
-        let firewall = vec![SecurityGroupStep::DeleteGroup { id: "group".into() }];
-        let inventory = Inventory::new(&us, summaries, ips, secrets, firewall);
+        let security_group = vec![SecurityGroupStep::DeleteGroup { id: "group".into() }];
+        let inventory = Inventory::new(&us, summaries, ips, secrets, security_group);
         assert_eq!(inventory.steps(), 4);
         insta::assert_snapshot!(plain(inventory));
     }

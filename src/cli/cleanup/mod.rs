@@ -18,10 +18,10 @@ use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::openstack::{self, Cloud, Kind};
 use crate::plan::Planned;
-use crate::reconcile::{self, Haste, Poller};
+use crate::reconcile::{self, Poller};
 use inventory::Inventory;
 
-/// A load balancer that is pending for longer is taken to be stuck.
+/// A load balancer that is pending for longer counts as stuck.
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
 pub async fn run(path: &Path, yes: bool) -> Result<(), Error> {
@@ -42,27 +42,27 @@ pub async fn run(path: &Path, yes: bool) -> Result<(), Error> {
     }
     say(format!("\n{summary}:"))?;
 
-    let sweep = Sweep {
+    let deletion = Deletion {
         cloud: &cloud,
         poller: Poller::default(),
         done: Cell::new(0),
         total,
     };
-    let removals = stream::iter(&inventory.removals).map(|steps| sweep.remove(steps));
+    let removals = stream::iter(&inventory.removals).map(|steps| deletion.remove(steps));
     let outcomes: Vec<_> = tokio::select! {
         outcomes = removals.buffer_unordered(setup::AT_ONCE).collect() => outcomes,
-        () = sweep.poller.run(&cloud) => return Err(Error::Unfinished),
+        () = deletion.poller.run(&cloud) => return Err(Error::Unfinished),
     };
     outcomes.into_iter().collect::<Result<(), _>>()?;
-    // Planned again, as the ports may have moved on to another revision by now.
+    // The steps are planned again, because the ports' revisions may have changed by now.
     for step in reconcile::security_group_removal(&identity, &cloud).await? {
         let outcome = cloud.execute_security_group(&step).err_into().await;
-        sweep.report(&step, outcome)?;
+        deletion.report(&step, outcome)?;
     }
     Ok(())
 }
 
-/// Before `deleting`, also makes sure that no controller would build it all again.
+/// Finds the cluster's id. If `deleting`, fails while a controller runs that would rebuild it all.
 async fn cluster_id(config: &Config, deleting: bool) -> Result<String, Error> {
     let Some(id) = &config.cluster_id else {
         let (cluster, id) = controller::identify(config).await?;
@@ -71,12 +71,12 @@ async fn cluster_id(config: &Config, deleting: bool) -> Result<String, Error> {
         }
         return Ok(id);
     };
-    let guard = async { setup::refuse_if_running(&Cluster::connect(config).await?, config).await };
+    let check = async { setup::refuse_if_running(&Cluster::connect(config).await?, config).await };
     if deleting {
-        match guard.await {
+        match check.await {
             // The cluster may be gone for good, which is what `cluster-id` is set for.
             Err(Error::Cluster(error)) if error.status().is_none() => {
-                warn!("cannot tell whether a controller runs: {error}")
+                warn!("cannot check whether a controller is running: {error}")
             }
             outcome => outcome?,
         }
@@ -88,42 +88,38 @@ async fn take_inventory(identity: &Identity, cloud: &Cloud) -> Result<Inventory,
     let secrets = async {
         match cloud.secrets(&identity.secret_pattern(None)).await {
             Err(error) if matches!(error.kind(), Kind::NoEndpoint | Kind::Forbidden) => {
-                warn!("any certificates in Barbican stay: {error}");
+                warn!("cannot list Barbican secrets, so none will be deleted: {error}");
                 Ok(Vec::new())
             }
             all => all,
         }
     };
-    let (summaries, ips, secrets, firewall) = tokio::try_join!(
+    let (summaries, ips, secrets, group) = tokio::try_join!(
         cloud.load_balancers(),
         cloud.floating_ips(),
         secrets,
         reconcile::security_group_removal(identity, cloud)
     )?;
-    Ok(Inventory::new(identity, summaries, ips, secrets, firewall))
+    Ok(Inventory::new(identity, summaries, ips, secrets, group))
 }
 
-struct Sweep<'a> {
+/// Takes the steps of an inventory, and prints the progress.
+struct Deletion<'a> {
     cloud: &'a Cloud,
     poller: Poller,
     done: Cell<usize>,
     total: usize,
 }
 
-impl Sweep<'_> {
+impl Deletion<'_> {
     async fn remove(&self, steps: &[Planned]) -> Result<(), Error> {
-        for Planned {
-            step,
-            description: says,
-            ..
-        } in steps
-        {
-            self.report(says, self.take(step).await)?;
+        for planned in steps {
+            self.report(&planned.description, self.execute(&planned.step).await)?;
         }
         Ok(())
     }
 
-    async fn take(&self, step: &Step) -> Result<(), Error> {
+    async fn execute(&self, step: &Step) -> Result<(), Error> {
         let Step::DeleteLoadBalancer { id } = step else {
             return Ok(self.cloud.execute(step).await.map(drop)?);
         };
@@ -136,17 +132,17 @@ impl Sweep<'_> {
         }
         self.cloud.execute(step).await?;
         match self.settled(id, Status::Deleting).await? {
-            Some(summary) => Err(stays(id, summary.status)),
+            Some(summary) => Err(not_deleted(id, summary.status)),
             None => Ok(()),
         }
     }
 
-    /// The load balancer once it is no longer pending, or `None` once it is gone.
+    /// Waits until the load balancer is no longer pending. Gives `None` if it is gone.
     async fn settled(&self, id: &Id, pending: Status) -> Result<Option<Summary>, Error> {
-        let settled = self.poller.watch(id.clone(), pending, None, Haste::Prompt);
+        let settled = self.poller.watch(id.clone(), pending, None);
         match timeout(LONGEST_WAIT, settled).await {
             Ok(Ok(summary)) => Ok(summary?),
-            _ => Err(stays(id, pending)),
+            _ => Err(not_deleted(id, pending)),
         }
     }
 
@@ -160,7 +156,7 @@ impl Sweep<'_> {
     }
 }
 
-fn stays(id: &Id, status: Status) -> Error {
+fn not_deleted(id: &Id, status: Status) -> Error {
     let (id, status) = (id.clone(), status.as_str());
     Error::Delete { id, status }
 }

@@ -37,19 +37,15 @@ pub async fn run(path: &Path, files: &[PathBuf]) -> Result<bool, Error> {
         previewed.extend(names.map_err(|error| unusable(file, error))?);
     }
     let inspections = reconciler.inspect(&mut snapshot, &listing).await?;
-    let mut sections = Vec::new();
-    for (key, inspection) in &inspections {
-        reconciler.foresee_access(key, inspection);
-        sections.push(Section::new(key, inspection));
-    }
-    let firewall = reconciler.foresee_firewall().await?;
+    let sections = inspections.iter().map(|(key, it)| Section::new(key, it));
+    let firewall = (reconciler.plan_security_group(&inspections, &listing)).await?;
 
     let notes = report::notes(
         &config.ingress.class,
         &previewed,
         inspections.values().map(|it| &it.inputs),
     );
-    let report = Report::new(sections, &firewall, notes);
+    let report = Report::new(sections.collect(), &firewall, notes);
     print(&report)?;
     Ok(report.steps() == 0)
 }

@@ -61,6 +61,7 @@ impl Section {
             inputs,
             observed,
             decision,
+            ..
         }: &Inspection,
     ) -> Self {
         let whereabouts = match observed.summary() {
@@ -244,6 +245,7 @@ mod tests {
         };
         let inputs = inputs.clone();
         Inspection {
+            name_taken: false,
             inputs,
             observed,
             decision,

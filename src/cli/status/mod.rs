@@ -1,6 +1,5 @@
-//! `status`: each Ingress and what serves it. Two small reads at most for each load balancer.
+//! `status`: prints each Ingress with its load balancer. Costs at most two small reads for each.
 
-mod finder;
 mod row;
 
 use std::path::Path;
@@ -12,10 +11,9 @@ use super::args::Format;
 use super::output::say;
 use super::{Error, controller, setup};
 use crate::assign::{self, Assignment, History};
-use crate::balancer::Key;
 use crate::model::WatchedObjects;
 use crate::plan::Choice;
-use finder::Finder;
+use crate::reconcile::{Inputs, Lookup};
 use row::Row;
 
 pub async fn run(path: &Path, format: Format) -> Result<(), Error> {
@@ -27,16 +25,25 @@ pub async fn run(path: &Path, format: Format) -> Result<(), Error> {
     let mut snapshot = cluster.ingresses_now(None).await?;
     let now = Timestamp::now();
     let assignments = assign::assign(&identity, &snapshot, &History::default(), now);
-    let claims = assignments.values().flat_map(Assignment::claims);
-    let interest = WatchedObjects {
-        secrets: claims.flat_map(|it| it.ingress().secrets()).collect(),
+    let ingresses = assignments.values().flat_map(Assignment::claims);
+    let watched = WatchedObjects {
+        secrets: ingresses.flat_map(|it| it.ingress().secrets()).collect(),
         ..WatchedObjects::default()
     };
-    cluster.look_up(&interest, &mut snapshot.resources).await?;
+    cluster.look_up(&watched, &mut snapshot.resources).await?;
 
-    let finder = Finder::new(&cloud).await?;
-    let read = async |key: &Key, assignment: &Assignment| {
-        let choice = finder.find(&identity, key, assignment).await?;
+    // One list covers all load balancers, except on Pike, where that list can take minutes.
+    let list = match cloud.has_cheap_lists().await? {
+        true => Some(cloud.load_balancers().await?),
+        false => None,
+    };
+    let read = async |(key, assignment): (_, &Assignment)| {
+        let inputs = Inputs {
+            assignment: Some(assignment.clone()),
+            ..Inputs::default()
+        };
+        let lookup = Lookup::new(&identity, key, &inputs);
+        let choice = lookup.find(&cloud, [].into(), list.as_deref()).await?;
         let members = match &choice {
             Choice::Ours { summary, .. } => cloud.member_health(&summary.id).await?,
             Choice::Absent | Choice::Taken(_) => None,
@@ -44,7 +51,7 @@ pub async fn run(path: &Path, format: Format) -> Result<(), Error> {
         let rows = row::rows(assignment, &choice, members, &snapshot.resources);
         Ok::<_, Error>(rows)
     };
-    let rows = stream::iter(&assignments).map(|(key, assignment)| read(key, assignment));
+    let rows = stream::iter(&assignments).map(&read);
     let mut rows: Vec<Row> = rows.buffered(setup::AT_ONCE).try_concat().await?;
     rows.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
 

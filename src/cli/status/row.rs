@@ -1,4 +1,4 @@
-//! One Ingress on one load balancer. `-o json` prints these fields, so scripts rely on their names.
+//! The rows of `status`. `-o json` prints these fields, so scripts rely on their names.
 
 use std::net::IpAddr;
 
@@ -12,6 +12,7 @@ use crate::cli::output;
 use crate::model::{Name, Resources};
 use crate::plan::Choice;
 
+/// One Ingress on one load balancer.
 #[derive(Serialize)]
 pub struct Row {
     pub namespace: String,
@@ -28,7 +29,7 @@ struct LoadBalancer {
     name: String,
     status: &'static str,
     vip: Option<IpAddr>,
-    /// Of the whole load balancer, which a group shares.
+    /// The health of all members of the load balancer, including those of other Ingresses.
     members: Option<MemberHealth>,
 }
 
@@ -68,8 +69,8 @@ pub fn rows(
             problem: found.err().cloned(),
         })
     };
-    let row = |claim: &AssignedIngress, note: Option<&'static str>| {
-        let ingress = claim.ingress();
+    let row = |assigned: &AssignedIngress, note: Option<&'static str>| {
+        let ingress = assigned.ingress();
         Row {
             namespace: ingress.name.namespace.clone(),
             name: ingress.name.name.clone(),
@@ -84,8 +85,8 @@ pub fn rows(
     let departed = assignment.departed.iter();
     let frozen = assignment.frozen.iter();
     served
-        .chain(departed.map(|claim| row(claim, Some("being removed"))))
-        .chain(frozen.map(|(claim, _)| row(claim, Some("frozen"))))
+        .chain(departed.map(|assigned| row(assigned, Some("being removed"))))
+        .chain(frozen.map(|(assigned, _)| row(assigned, Some("frozen"))))
         .collect()
 }
 
@@ -126,7 +127,7 @@ fn health(MemberHealth { up, down, unknown }: MemberHealth) -> String {
     }
 }
 
-/// Of the certificate that needs attention first.
+/// Describes the certificate that is unusable, or else the one that expires first.
 fn expiry(certificates: &[Certificate], now: Timestamp) -> Option<String> {
     let first = certificates.iter().min_by_key(|it| it.not_after)?;
     Some(match first.not_after {

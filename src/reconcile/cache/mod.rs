@@ -1,152 +1,168 @@
-//! What we know of one load balancer's cloud objects, and how recently we learnt it.
+//! Caches one load balancer's cloud objects, and tracks how fresh each part is.
 //!
-//! Plans are made from what is remembered, which costs no call. Only when a plan has a step is the
-//! part that the step rests on read again, once for each run of writes.
+//! Plans are made from the cache, which costs no call. When a plan has a step, the worker
+//! invalidates the stale parts that the step depends on, reads them and plans again. Those parts
+//! then stay fresh until the worker next goes idle.
 
+mod lookup;
 mod read;
 mod secrets;
-mod subject;
 
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-pub(super) use subject::Subject;
+pub use lookup::Lookup;
 
 use crate::balancer::{Id, Observed, Status, Step, Summary};
 use crate::openstack::{Error, Outcome};
 
+/// A part of the cache that is read on its own.
+#[derive(Clone, Copy)]
+pub(super) enum Part {
+    Summary,
+    FloatingIps,
+    Secrets,
+}
+
+impl Part {
+    pub const ALL: [Self; 3] = [Self::Summary, Self::FloatingIps, Self::Secrets];
+}
+
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-enum Age {
-    /// To be read before anything is planned.
+enum Freshness {
+    /// The part must be read before anything is planned.
     #[default]
-    Unknown,
-    Remembered,
-    /// Read during this run of writes.
+    Invalid,
+    /// The part is good enough for a plan, but not for a write.
+    Stale,
+    /// The part was read since the worker was last idle.
     Fresh,
 }
 
+/// The freshness of the listeners, pools and their children. `updated_at` shows when they change,
+/// but only to the second, so each time here is when that second will have passed.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Children {
+    /// They must be read now.
+    #[default]
+    Invalid,
+    /// They must be read. A background read first waits until this time.
+    Changed(Instant),
+    /// They are usable. A background read waits until this time, and then verifies them.
+    Due(Instant),
+    /// They are usable, but another client's write may have been missed: one that came just after
+    /// our own write, or in the same second as the last.
+    Presumed,
+    /// They are correct for as long as `updated_at` is unchanged.
+    Verified,
+}
+
+#[derive(Default)]
 pub(super) struct Cache {
     pub observed: Observed,
     /// Why the load balancer's name is not ours to use.
     pub taken: Option<String>,
-    /// Ids from the last survey, which may include duplicates.
-    surveyed: Vec<Id>,
-    summary: Age,
-    addresses: Age,
-    secrets: Age,
+    /// The ids that the last resync found for this key, duplicates included.
+    listed_ids: Vec<Id>,
+    summary: Freshness,
+    floating_ips: Freshness,
+    secrets: Freshness,
     children: Children,
-    /// Why the secrets could not be read. Steps that do not rest on them can go on.
-    barbican_fault: Option<Error>,
-    /// The same for the floating IPs.
-    neutron_fault: Option<Error>,
+    /// Why the secrets could not be read. Steps that do not depend on them go on.
+    barbican_error: Option<Error>,
+    /// Why the floating IPs could not be read. The cache then holds those of an earlier read.
+    pub neutron_error: Option<Error>,
     /// True once the floating IPs have been read for the present VIP port.
-    has_addresses: bool,
-    /// When the cloud was last read or written for it.
-    touched: Option<Instant>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Children {
-    /// To be read, not before this time if that can wait.
-    Unknown(Option<Instant>),
-    /// Believed to be right, but to be read after this time. An edit does not wait for that.
-    Due(Instant),
-    /// Someone else's write may hide behind our own, or in the same second as the last.
-    Presumed,
-    /// They are as we read them for as long as `updated_at` stands.
-    Verified,
+    has_floating_ips: bool,
+    /// The time of the last read or write. An older listing is ignored.
+    updated: Option<Instant>,
 }
 
 impl Cache {
-    pub fn new() -> Self {
-        Self {
-            observed: Observed::default(),
-            taken: None,
-            surveyed: Vec::new(),
-            summary: Age::Unknown,
-            addresses: Age::Unknown,
-            secrets: Age::Unknown,
-            children: Children::Unknown(None),
-            barbican_fault: None,
-            neutron_fault: None,
-            has_addresses: false,
-            touched: None,
-        }
-    }
-
-    /// Whether all that `step` rests on is fresh. What is not will be read by [`Self::complete`].
-    pub fn supports(&mut self, step: &Step) -> bool {
-        let other = match step.is_for_neutron() {
-            true => Some(&mut self.addresses),
-            false => self.rests_on_secrets(step).then_some(&mut self.secrets),
-        };
-        demand(other.into_iter().chain([&mut self.summary]))
-    }
-
-    /// As [`Self::supports`], for concluding that nothing is left, or that an address cannot be had.
-    pub fn supports_conclusion(&mut self) -> bool {
-        demand([&mut self.summary, &mut self.addresses, &mut self.secrets])
-    }
-
-    /// Why `step` cannot be taken safely, for want of Barbican or Neutron.
-    pub fn obstacle(&self, step: &Step) -> Option<&Error> {
+    /// The parts that must be fresh before `step` is sent.
+    pub fn parts_for(&self, step: &Step) -> &'static [Part] {
         match step.is_for_neutron() {
-            true => self.neutron_fault.as_ref(),
-            false => self
-                .barbican_fault
-                .as_ref()
-                .filter(|_| self.rests_on_secrets(step)),
+            true => &[Part::Summary, Part::FloatingIps],
+            false if self.needs_secrets(step) => &[Part::Summary, Part::Secrets],
+            false => &[Part::Summary],
         }
     }
 
-    /// Why the floating IPs are only those of an earlier read.
-    pub fn neutron_fault(&self) -> Option<&Error> {
-        self.neutron_fault.as_ref()
+    /// Those of `parts` that are not fresh, or `None` if all are.
+    pub fn stale(&self, parts: &[Part]) -> Option<Vec<Part>> {
+        let freshness = |part: &Part| match part {
+            Part::Summary => self.summary,
+            Part::FloatingIps => self.floating_ips,
+            Part::Secrets => self.secrets,
+        };
+        let stale = parts.iter().filter(|it| freshness(it) != Freshness::Fresh);
+        Some(stale.copied().collect()).filter(|it: &Vec<_>| !it.is_empty())
     }
 
-    /// Each write makes Octavia fetch every certificate, and wedges it if one is gone.
-    fn rests_on_secrets(&self, step: &Step) -> bool {
+    /// Makes the next [`Self::fill`] read these parts.
+    pub fn invalidate(&mut self, parts: &[Part]) {
+        for part in parts {
+            match part {
+                Part::Summary => self.summary = Freshness::Invalid,
+                Part::FloatingIps => self.floating_ips = Freshness::Invalid,
+                Part::Secrets => self.secrets = Freshness::Invalid,
+            }
+        }
+    }
+
+    pub fn invalidate_children(&mut self) {
+        self.children = Children::Invalid;
+    }
+
+    pub fn invalidate_all(&mut self) {
+        self.invalidate(&Part::ALL);
+        self.invalidate_children();
+    }
+
+    /// Invalidates the children if a member's id is unknown, as it is after a batch update. Writing
+    /// members one by one needs their ids.
+    pub fn require_member_ids(&mut self) {
+        let mut members = self.observed.pools().iter().flat_map(|pool| &pool.members);
+        if members.any(|member| member.id.is_none()) {
+            self.invalidate_children();
+        }
+    }
+
+    /// Marks every part stale, and invalidates each part whose read failed.
+    pub fn expire(&mut self) {
+        if self.barbican_error.is_some() {
+            self.secrets = Freshness::Invalid;
+        }
+        if self.neutron_error.is_some() {
+            self.floating_ips = Freshness::Invalid;
+        }
+        for part in [&mut self.summary, &mut self.floating_ips, &mut self.secrets] {
+            *part = Freshness::Stale.min(*part);
+        }
+    }
+
+    /// Marks the floating IPs stale. Other clients may take or move one at any time.
+    pub fn expire_floating_ips(&mut self) {
+        self.floating_ips = self.floating_ips.min(Freshness::Stale);
+    }
+
+    /// The failed read of Barbican or Neutron that makes `step` unsafe to send.
+    pub fn blocking_error(&self, step: &Step) -> Option<&Error> {
+        match step.is_for_neutron() {
+            true => self.neutron_error.as_ref(),
+            false => (self.barbican_error.as_ref()).filter(|_| self.needs_secrets(step)),
+        }
+    }
+
+    /// Whether `step` depends on the secrets. Octavia fetches every certificate for each write, and
+    /// the load balancer gets stuck if one is gone.
+    fn needs_secrets(&self, step: &Step) -> bool {
         step.is_for_barbican() || (step.locks() && self.observed.terminates_tls())
     }
 
-    /// Others take and move floating IPs at any time, so a read of them is soon out of date.
-    pub fn age_addresses(&mut self) {
-        self.addresses = self.addresses.min(Age::Remembered);
-    }
-
-    /// Ends a run of writes.
-    pub fn age(&mut self) {
-        if self.barbican_fault.is_some() {
-            self.secrets = Age::Unknown;
-        }
-        if self.neutron_fault.is_some() {
-            self.addresses = Age::Unknown;
-        }
-        for age in [&mut self.summary, &mut self.addresses, &mut self.secrets] {
-            *age = (*age).min(Age::Remembered);
-        }
-    }
-
-    pub fn doubt_head(&mut self) {
-        self.summary = Age::Unknown;
-    }
-
-    pub fn doubt_all(&mut self) {
-        (self.summary, self.addresses, self.secrets) = Default::default();
-        self.children = Children::Unknown(None);
-    }
-
-    /// Members that a batch made are not known by id, which writing them one by one needs.
-    pub fn demand_member_ids(&mut self) {
-        let mut members = self.observed.pools().iter().flat_map(|pool| &pool.members);
-        if members.any(|member| member.id.is_none()) {
-            self.children = Children::Unknown(None);
-        }
-    }
-
-    /// Takes in a write that the cloud has accepted, and returns it with its real id.
-    pub fn record(&mut self, step: Step, outcome: Outcome) -> Step {
-        self.touched = Some(Instant::now());
+    /// Applies a write that the cloud has accepted, and returns the step with its real id.
+    pub fn apply_write(&mut self, step: Step, outcome: Outcome) -> Step {
+        self.updated = Some(Instant::now());
         let step = match outcome {
             Outcome::LoadBalancer(mut tree) => {
                 tree.summary.lock(Status::Creating);
@@ -162,25 +178,16 @@ impl Cache {
             Outcome::Done => step,
         };
         if let Step::DeleteLoadBalancer { id } = &step {
-            let Observed {
-                load_balancer,
-                duplicates,
-                ..
-            } = &mut self.observed;
-            let summaries = duplicates
-                .iter_mut()
-                .chain(load_balancer.as_mut().map(|lb| &mut lb.summary));
-            summaries
+            let ours = self.observed.load_balancer.as_mut();
+            (self.observed.duplicates.iter_mut())
+                .chain(ours.map(|lb| &mut lb.summary))
                 .filter(|summary| summary.id == *id)
                 .for_each(|summary| summary.lock(Status::Deleting));
             return step;
         }
         self.observed.apply(step.clone());
-        if let Some(lb) = self
-            .observed
-            .load_balancer
-            .as_mut()
-            .filter(|_| step.locks())
+        if let Some(lb) = &mut self.observed.load_balancer
+            && step.locks()
         {
             lb.summary.lock(Status::Updating);
             self.children = Children::Presumed;
@@ -188,29 +195,17 @@ impl Cache {
         step
     }
 
-    /// Takes in the head that followed a write of ours, whose effect is known.
-    pub fn settle(&mut self, summary: Summary) {
-        self.touched = Some(Instant::now());
+    /// Stores the summary that was read after a write of ours. The children stay as they are.
+    pub fn set_summary(&mut self, summary: Summary) {
+        self.updated = Some(Instant::now());
         if let Some(lb) = &mut self.observed.load_balancer {
             lb.summary = summary;
         }
     }
-
-    /// Takes in the head that followed a write, after which the children have to be read.
-    pub fn reread(&mut self, summary: Summary) {
-        self.settle(summary);
-        self.children = Children::Unknown(None);
-    }
-}
-
-/// Whether all are fresh. Those that are not become unknown.
-fn demand<'a>(ages: impl IntoIterator<Item = &'a mut Age>) -> bool {
-    let stale = ages.into_iter().filter(|age| **age != Age::Fresh);
-    stale.map(|age| *age = Age::Unknown).count() == 0
 }
 
 impl Summary {
-    /// What a write that was accepted just now does to it.
+    /// Sets the pending status that a write has just caused.
     fn lock(&mut self, status: Status) {
         (self.status, self.updated_at) = (status, Some(Timestamp::now()));
     }

@@ -1,156 +1,126 @@
-//! Filling a view, from the cloud or from a survey.
+//! Fills the cache, from the cloud or from the listing of a resync.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
-use futures::future::try_join_all;
-use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Age, Cache, Children, Subject};
-use crate::assign::Assignment;
-use crate::balancer::{FloatingIp, Id, LoadBalancer, Mark, Status, StoredSecret, Summary};
+use super::{Cache, Children, Freshness, Lookup};
+use crate::balancer::{FloatingIp, Mark, Status, StoredSecret, Summary};
 use crate::openstack::{Cloud, Error};
 use crate::plan::Choice;
 use crate::reconcile::Listing;
 
-/// The grain of `updated_at`, and a little more.
-const CLOCK_GRAIN: Duration = Duration::from_millis(1050);
+/// A little more than the resolution of `updated_at`.
+const TIMESTAMP_STEP: Duration = Duration::from_millis(1050);
 
 impl Cache {
-    /// Reads whatever is unknown. If `patient`, it may wait a second to spare a later read.
-    pub async fn complete(
+    /// Reads the invalid parts. A `background` read may wait a second, which saves a later read.
+    pub async fn fill(
         &mut self,
         cloud: &Cloud,
-        subject: Subject<'_>,
-        patient: bool,
+        lookup: Lookup<'_>,
+        background: bool,
     ) -> Result<(), Error> {
-        if self.summary == Age::Unknown {
-            let choice = self.find(cloud, subject).await?;
-            self.accept(choice, Instant::now());
-            (self.summary, self.touched) = (Age::Fresh, Some(Instant::now()));
+        if self.summary == Freshness::Invalid {
+            let known = (self.observed.duplicates.iter()).chain(self.observed.summary());
+            let ids = known.map(|it| &it.id).chain(&self.listed_ids);
+            let choice = lookup.find(cloud, ids.cloned().collect(), None).await?;
+            self.set_choice(choice, Instant::now());
+            (self.summary, self.updated) = (Freshness::Fresh, Some(Instant::now()));
         }
-        let unread = match self.children {
-            Children::Unknown(settled) => Some(settled.filter(|_| patient)),
-            Children::Due(settled) if patient => Some(Some(settled)),
-            Children::Due(_) | Children::Presumed | Children::Verified => None,
-        };
-        if let (Some(settled), Some(summary)) = (unread, self.observed.summary()) {
-            // Nothing is decided by the children of a load balancer that is to go, or is going.
-            if !(subject.is_removal() && subject.is_lone()) && summary.status != Status::Deleting {
-                if let Some(settled) = settled {
-                    sleep_until(settled).await;
-                }
-                self.observed.load_balancer = Some(cloud.tree(summary.clone()).await?);
-                self.children = if settled.is_some() {
-                    Children::Verified
-                } else {
-                    Children::Presumed
-                };
-                if self.unknown_secrets().next().is_some() {
-                    self.secrets = Age::Unknown;
-                }
-            }
+        self.read_children(cloud, lookup, background).await?;
+        if self.floating_ips == Freshness::Invalid {
+            self.read_floating_ips(cloud, lookup).await?;
         }
-        if self.addresses == Age::Unknown {
-            self.read_addresses(cloud, subject).await?;
+        if self.secrets == Freshness::Invalid {
+            self.read_secrets(cloud, lookup).await?;
         }
-        if self.secrets == Age::Unknown {
-            self.read_secrets(cloud, subject).await?;
-        }
-        self.read_certificates(cloud, subject).await;
+        self.read_certificates(cloud, lookup).await;
         Ok(())
     }
 
-    /// If Neutron fails, the steps in Octavia go on with the addresses as they were.
-    async fn read_addresses(&mut self, cloud: &Cloud, subject: Subject<'_>) -> Result<(), Error> {
-        self.neutron_fault = None;
+    async fn read_children(
+        &mut self,
+        cloud: &Cloud,
+        lookup: Lookup<'_>,
+        background: bool,
+    ) -> Result<(), Error> {
+        let not_before = match self.children {
+            Children::Changed(at) | Children::Due(at) if background => Some(at),
+            Children::Invalid | Children::Changed(_) => None,
+            Children::Due(_) | Children::Presumed | Children::Verified => return Ok(()),
+        };
+        // No decision depends on the children of a load balancer that is being deleted.
+        let is_removal = lookup.is_removal() && lookup.is_ungrouped();
+        let is_kept = |it: &&Summary| !is_removal && it.status != Status::Deleting;
+        let Some(summary) = self.observed.summary().filter(is_kept) else {
+            return Ok(());
+        };
+        if let Some(at) = not_before {
+            sleep_until(at).await;
+        }
+        self.observed.load_balancer = Some(cloud.tree(summary.clone()).await?);
+        self.children = not_before.map_or(Children::Presumed, |_| Children::Verified);
+        if self.unknown_secrets().next().is_some() {
+            self.secrets = Freshness::Invalid;
+        }
+        Ok(())
+    }
+
+    /// If Neutron fails, keeps the floating IPs of the last read, so that Octavia's steps go on.
+    async fn read_floating_ips(&mut self, cloud: &Cloud, lookup: Lookup<'_>) -> Result<(), Error> {
+        self.neutron_error = None;
         match cloud.floating_ips().await {
-            Ok(all) => self.take_addresses(&all, subject),
-            Err(error) if self.has_addresses => self.neutron_fault = Some(error),
+            Ok(all) => self.set_floating_ips(&all, lookup),
+            Err(error) if self.has_floating_ips => self.neutron_error = Some(error),
             Err(error) => return Err(error),
         }
-        (self.addresses, self.touched) = (Age::Fresh, Some(Instant::now()));
+        (self.floating_ips, self.updated) = (Freshness::Fresh, Some(Instant::now()));
         Ok(())
     }
 
-    pub fn absorb(&mut self, listing: &Listing, subject: Subject<'_>) {
-        if self
-            .touched
-            .is_some_and(|touched| touched > listing.started)
-        {
+    /// Updates the cache from a resync, unless the cache is newer.
+    pub fn apply_listing(&mut self, listing: &Listing, lookup: Lookup<'_>) {
+        if self.updated > Some(listing.started) {
             return;
         }
-        let summaries = listing.summaries(subject.key);
-        self.surveyed = summaries
-            .into_iter()
-            .flatten()
-            .map(|summary| summary.id.clone())
-            .collect();
-        match summaries.map(|summaries| subject.choose(summaries.to_vec())) {
+        let summaries = listing.summaries(lookup.key);
+        let listed = summaries.unwrap_or_default().iter();
+        self.listed_ids = listed.map(|summary| summary.id.clone()).collect();
+        match summaries.map(|summaries| lookup.choose(summaries.to_vec())) {
             Some(choice @ Choice::Ours { .. }) => {
-                self.accept(choice, listing.ended);
-                self.summary = Age::Remembered;
+                self.set_choice(choice, listing.ended);
+                self.summary = Freshness::Stale;
             }
-            _ => self.summary = Age::Unknown,
+            _ => self.summary = Freshness::Invalid,
         }
-        let settled = listing.ended + CLOCK_GRAIN;
+        let not_before = listing.ended + TIMESTAMP_STEP;
         self.children = match self.children {
-            Children::Presumed => Children::Due(settled),
-            Children::Verified if listing.turn.as_ref() == Some(subject.key) => {
-                Children::Due(settled)
+            Children::Presumed => Children::Due(not_before),
+            Children::Verified if listing.full_read.as_ref() == Some(lookup.key) => {
+                Children::Due(not_before)
             }
-            // An edit that keeps failing must not put the read off for good.
-            Children::Due(at) if at < settled => Children::Unknown(Some(settled)),
+            // The read is overdue. An edit that keeps failing must not postpone it forever.
+            Children::Due(at) if at < not_before => Children::Changed(not_before),
             children => children,
         };
         if let Some(all) = &listing.floating_ips {
-            self.take_addresses(all, subject);
-            self.addresses = Age::Remembered;
+            self.set_floating_ips(all, lookup);
+            self.floating_ips = Freshness::Stale;
         }
         if let Some(all) = &listing.secrets {
             let is_ours = |secret: &StoredSecret| {
-                subject
-                    .identity
-                    .owns_for(subject.key, Mark::in_secret_name(&secret.name))
+                (lookup.identity).owns_for(lookup.key, Mark::in_secret_name(&secret.name))
             };
             self.observed.secrets.retain(|secret| !is_ours(secret));
-            let ours = all
-                .iter()
-                .filter(|secret| secret.name.contains(subject.key.as_str()) && is_ours(secret));
+            let has_key = |it: &&StoredSecret| it.name.contains(lookup.key.as_str());
+            let ours = all.iter().filter(has_key).filter(|it| is_ours(it));
             self.observed.secrets.extend(ours.cloned());
         }
     }
 
-    async fn find(&self, cloud: &Cloud, subject: Subject<'_>) -> Result<Choice, Error> {
-        let known = self
-            .observed
-            .duplicates
-            .iter()
-            .chain(self.observed.summary())
-            .map(|summary| summary.id.clone());
-        let recorded = subject
-            .inputs
-            .assignment
-            .iter()
-            .flat_map(Assignment::served_by);
-        let ids: BTreeSet<_> = known
-            .chain(recorded)
-            .chain(self.surveyed.iter().cloned())
-            .collect();
-        let summaries = try_join_all(ids.iter().map(|id| cloud.load_balancer(id))).await?;
-        match (
-            subject.choose(summaries.into_iter().flatten().collect()),
-            subject.name(),
-        ) {
-            (Choice::Absent, Some(name)) => {
-                Ok(subject.choose(cloud.load_balancers_named(&name).await?))
-            }
-            (choice, _) => Ok(choice),
-        }
-    }
-
-    fn accept(&mut self, choice: Choice, read_at: Instant) {
+    /// Stores the load balancer that was found, and invalidates the parts that its changes affect.
+    fn set_choice(&mut self, choice: Choice, read_at: Instant) {
         let (summary, duplicates, taken) = match choice {
             Choice::Ours {
                 summary,
@@ -159,29 +129,26 @@ impl Cache {
             Choice::Taken(why) => (None, Vec::new(), Some(why)),
             Choice::Absent => (None, Vec::new(), None),
         };
-        let version = |summary: &Summary| -> (Id, Status, Option<Timestamp>) {
-            (summary.id.clone(), summary.status, summary.updated_at)
-        };
+        let version = |it: &Summary| (it.id.clone(), it.status, it.updated_at);
         if self.observed.summary().map(version) != summary.as_ref().map(version) {
-            self.children = Children::Unknown(Some(read_at + CLOCK_GRAIN));
+            self.children = Children::Changed(read_at + TIMESTAMP_STEP);
         }
         let port = |summary: &Summary| summary.vip_port.clone();
         if self.observed.summary().map(port) != summary.as_ref().map(port) {
-            (self.addresses, self.has_addresses) = (Age::Unknown, false);
+            (self.floating_ips, self.has_floating_ips) = (Freshness::Invalid, false);
         }
         let old = self.observed.load_balancer.take();
         self.observed.load_balancer = summary.map(|summary| {
-            let old = old
-                .filter(|old| old.summary.id == summary.id)
-                .unwrap_or_default();
-            LoadBalancer { summary, ..old }
+            let mut lb = (old.filter(|it| it.summary.id == summary.id)).unwrap_or_default();
+            lb.summary = summary;
+            lb
         });
         (self.observed.duplicates, self.taken) = (duplicates, taken);
     }
 
-    fn take_addresses(&mut self, all: &[FloatingIp], subject: Subject<'_>) {
-        let ours = all.iter().filter(|ip| subject.concerns(ip, &self.observed));
+    fn set_floating_ips(&mut self, all: &[FloatingIp], lookup: Lookup<'_>) {
+        let ours = all.iter().filter(|ip| lookup.concerns(ip, &self.observed));
         self.observed.floating_ips = ours.cloned().collect();
-        (self.has_addresses, self.neutron_fault) = (true, None);
+        (self.has_floating_ips, self.neutron_error) = (true, None);
     }
 }

@@ -1,48 +1,47 @@
-//! Reads the security group and its ports, and takes the steps that fit them to a demand.
+//! Reads the security group and its ports, and changes them to meet the requirements.
 
 use futures::future::try_join_all;
 use itertools::Itertools;
 use tracing::info;
 
-use super::Demand;
+use super::requirements::Requirements;
+use crate::balancer::SecurityGroupStep::{CreateGroup, MarkGroup};
 use crate::balancer::{
     Identity, NetworkPort, SecurityGroup, SecurityGroupRule, SecurityGroupStep, legacy,
 };
 use crate::openstack::{Cloud, Error, Kind};
 use crate::plan::security_group::{self, Needs};
 
-/// Each round follows a create or a lost race for a port. More than these is a fault.
+/// The most rounds in one sync. A further round follows a create, or a lost race for a port.
 const ROUNDS: usize = 5;
 
-/// All that the group's steps follow from.
-pub struct Situation {
+/// The inputs of [`security_group::plan`], as read from Neutron.
+pub struct GroupState {
     needs: Needs,
     pub groups: Vec<SecurityGroup>,
     ports: Vec<NetworkPort>,
 }
 
-impl Situation {
+impl GroupState {
     pub async fn read(
         identity: &Identity,
         cloud: &Cloud,
-        Demand { access, is_partial }: &Demand,
+        required: &Requirements,
     ) -> Result<Self, Error> {
         let groups = cloud.security_groups().await?;
         let is_replaced = |group: &&SecurityGroup| {
-            (access.replaces.iter()).any(|owner| legacy::is_security_group(identity, owner, group))
+            (required.replaces.iter())
+                .any(|owner| legacy::is_security_group(identity, owner, group))
         };
+        let replaced = groups.iter().filter(is_replaced);
         let mut needs = Needs {
-            nodes: access.nodes.clone(),
-            members: access.members.clone(),
-            replaced: groups
-                .iter()
-                .filter(is_replaced)
-                .map(|it| it.id.clone())
-                .collect(),
-            complete: !is_partial,
+            nodes: required.nodes.clone(),
+            members: required.members.clone(),
+            replaced: replaced.map(|it| it.id.clone()).collect(),
+            complete: !required.is_partial,
             ..Needs::default()
         };
-        for (subnet, port) in &access.ports {
+        for (subnet, port) in &required.ports {
             let subnet = cloud.subnet(subnet).await?;
             needs.openings.insert(SecurityGroupRule {
                 port: *port,
@@ -51,10 +50,8 @@ impl Situation {
             needs.networks.insert(subnet.network);
         }
 
-        let attached = security_group::ours(identity, &groups)
-            .into_iter()
-            .map(|group| &group.id)
-            .chain(&needs.replaced);
+        let ours = security_group::ours(identity, &groups).into_iter();
+        let attached = ours.map(|group| &group.id).chain(&needs.replaced);
         let (by_address, by_group) = tokio::try_join!(
             cloud.ports_with_addresses(&needs.nodes),
             try_join_all(attached.map(|group| cloud.ports_in_group(group)))
@@ -74,10 +71,14 @@ impl Situation {
     }
 }
 
-/// Returns whether the group now fits.
-pub async fn converge(identity: &Identity, cloud: &Cloud, demand: &Demand) -> Result<bool, Error> {
+/// Returns whether the group now meets the requirements.
+pub async fn converge(
+    identity: &Identity,
+    cloud: &Cloud,
+    required: &Requirements,
+) -> Result<bool, Error> {
     for round in 1..=ROUNDS {
-        match take_steps(identity, cloud, demand).await {
+        match take_steps(identity, cloud, required).await {
             Ok(false) => {}
             Err(error) if round < ROUNDS && error.kind() == Kind::Precondition => {}
             outcome => return outcome,
@@ -86,35 +87,31 @@ pub async fn converge(identity: &Identity, cloud: &Cloud, demand: &Demand) -> Re
     Ok(false)
 }
 
-/// Returns whether that was all.
-async fn take_steps(identity: &Identity, cloud: &Cloud, demand: &Demand) -> Result<bool, Error> {
-    let situation = Situation::read(identity, cloud, demand).await?;
-    let steps = situation.steps(identity);
+/// Reads, plans and writes once. Returns false if the group was only created, and needs more.
+async fn take_steps(
+    identity: &Identity,
+    cloud: &Cloud,
+    required: &Requirements,
+) -> Result<bool, Error> {
+    let state = GroupState::read(identity, cloud, required).await?;
+    let steps = state.steps(identity);
     for step in &steps {
         info!("{step}");
-        match (
-            cloud.execute_security_group(step).await,
-            step,
-            situation.needs.replaced.first(),
-        ) {
-            // The Go controller's groups, one for each Ingress, may be what fills the quota.
-            (Err(error), SecurityGroupStep::CreateGroup { name, description }, Some(id))
-                if error.kind() == Kind::Quota =>
-            {
-                let (id, name, description) = (id.clone(), name.clone(), description.clone());
-                cloud
-                    .execute_security_group(&SecurityGroupStep::MarkGroup {
-                        id,
-                        name,
-                        description,
-                    })
-                    .await?;
-            }
-            (outcome, ..) => outcome?,
+        let outcome = cloud.execute_security_group(step).await;
+        // The Go controller's groups, one for each Ingress, may fill the quota. One becomes ours.
+        if let (Err(error), CreateGroup { name, description }) = (&outcome, step)
+            && error.kind() == Kind::Quota
+            && let Some(id) = state.needs.replaced.first()
+        {
+            let mark = MarkGroup {
+                id: id.clone(),
+                name: name.clone(),
+                description: description.clone(),
+            };
+            cloud.execute_security_group(&mark).await?;
+        } else {
+            outcome?;
         }
     }
-    Ok(!matches!(
-        steps.first(),
-        Some(SecurityGroupStep::CreateGroup { .. })
-    ))
+    Ok(!matches!(steps.first(), Some(CreateGroup { .. })))
 }

@@ -1,175 +1,103 @@
-//! Keeps the cluster's security group in line with what all load balancers need.
+//! Keeps the cluster's security group in line with the requirements of all load balancers.
 
 mod converge;
+pub(super) mod dry_run;
+mod requirements;
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
-use std::net::{IpAddr, SocketAddr};
+use std::collections::BTreeMap;
 
 use tokio::sync::Mutex;
 
-pub(super) use converge::Situation;
+pub(super) use requirements::Requirements;
 
-use crate::balancer::{CreateOptions, Desired, Id, Identity, Key, Observed, Owner};
+use crate::balancer::{Identity, Key};
 use crate::openstack::{Cloud, Error};
 use converge::converge;
 
-/// What one load balancer needs, both for what it has and for what it is about to have.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Access {
-    /// Member ports, each with the subnet that the load balancer reaches it from.
-    ports: BTreeSet<(Id, u16)>,
-    nodes: BTreeSet<IpAddr>,
-    members: BTreeSet<IpAddr>,
-    /// The Go controller's groups for these owners are no longer needed.
-    replaces: BTreeSet<Owner>,
-}
-
-impl Access {
-    pub fn new(
-        site: &CreateOptions,
-        desired: Option<&Desired>,
-        observed: &Observed,
-        replaces: Option<Owner>,
-    ) -> Self {
-        let vip_subnet = observed
-            .summary()
-            .and_then(|summary| summary.vip_subnet.as_ref())
-            .unwrap_or(&site.subnet);
-        let source = |subnet: &Option<Id>, member: &SocketAddr| {
-            (subnet.as_ref().unwrap_or(vip_subnet).clone(), member.port())
-        };
-        let present = observed
-            .pools()
-            .iter()
-            .filter(|pool| pool.has_our_name())
-            .flat_map(|pool| &pool.members);
-        let wanted = desired
-            .iter()
-            .flat_map(|desired| desired.pools.values())
-            .flat_map(|backend| backend.members.keys());
-        Self {
-            ports: (present
-                .clone()
-                .map(|member| source(&member.subnet, &member.address)))
-            .chain(wanted.map(|member| source(&site.member_subnet, member)))
-            .collect(),
-            nodes: desired
-                .map(|desired| desired.nodes.clone())
-                .unwrap_or_default(),
-            members: present.map(|member| member.address.ip()).collect(),
-            replaces: replaces.into_iter().collect(),
-        }
-    }
-}
-
-/// What all load balancers need together.
-#[derive(Default, PartialEq, Eq)]
-pub struct Demand {
-    access: Access,
-    /// Some load balancer has not been read yet.
-    is_partial: bool,
-}
-
+#[derive(Default)]
 pub(super) struct SecurityGroupSync {
     pub enabled: bool,
-    /// Each with the number of the change that set it. `None` until it has been read.
-    wanted: RefCell<BTreeMap<Key, (Option<Access>, u64)>>,
-    changes: Cell<u64>,
-    /// The last change that the group is known to fit.
-    fitted: Cell<u64>,
-    /// What it was made to fit then. Held while the group is worked on.
-    applied: Mutex<Option<Demand>>,
+    /// Each load balancer's requirements, with the generation in which they last changed.
+    required: RefCell<BTreeMap<Key, (Requirements, u64)>>,
+    generation: Cell<u64>,
+    /// The last generation that the group is known to meet.
+    synced_generation: Cell<u64>,
+    /// The requirements of the last successful sync. The lock is held during a sync.
+    applied: Mutex<Option<Requirements>>,
 }
 
 impl SecurityGroupSync {
     pub fn new(enabled: bool) -> Self {
         Self {
             enabled,
-            wanted: RefCell::default(),
-            changes: Cell::default(),
-            fitted: Cell::default(),
-            applied: Mutex::default(),
+            ..Self::default()
         }
     }
 
-    pub fn set(&self, key: &Key, access: Option<Access>) {
-        let mut wanted = self.wanted.borrow_mut();
-        if wanted.get(key).is_none_or(|(old, _)| *old != access) {
-            self.changes.update(|changes| changes + 1);
-            wanted.insert(key.clone(), (access, self.changes.get()));
+    pub fn set(&self, key: &Key, new: Requirements) {
+        let mut required = self.required.borrow_mut();
+        if required.get(key).is_none_or(|(old, _)| *old != new) {
+            self.generation.update(|it| it + 1);
+            required.insert(key.clone(), (new, self.generation.get()));
         }
     }
 
-    /// As [`Self::set`], but takes away none of the ports and members that were set before.
-    pub fn widen(&self, key: &Key, mut access: Access) {
-        if let Some((Some(old), _)) = self.wanted.borrow().get(key) {
-            access.ports.extend(old.ports.iter().cloned());
-            access.members.extend(&old.members);
+    /// As [`Self::set`], but keeps the ports and members that were set before.
+    pub fn widen(&self, key: &Key, mut new: Requirements) {
+        if let Some((old, _)) = self.required.borrow().get(key) {
+            new.ports.extend(old.ports.iter().cloned());
+            new.members.extend(&old.members);
         }
-        self.set(key, Some(access));
+        self.set(key, new);
     }
 
     pub fn forget(&self, key: &Key) {
-        self.wanted.borrow_mut().remove(key);
+        self.required.borrow_mut().remove(key);
     }
 
-    pub fn demand(&self) -> Demand {
-        let mut demand = Demand::default();
-        for (access, _) in self.wanted.borrow().values() {
-            let Some(access) = access else {
-                demand.is_partial = true;
-                continue;
-            };
-            let all = &mut demand.access;
-            all.ports.extend(access.ports.iter().cloned());
-            all.nodes.extend(&access.nodes);
-            all.members.extend(&access.members);
-            all.replaces.extend(access.replaces.iter().cloned());
-        }
-        demand
-    }
-
-    /// Makes the group fit what was last set for `key`. Whoever does so fits it to all, so however
-    /// many wait, none waits for more than two rounds of work.
+    /// Makes the group meet the requirements of `key`. The worker that holds the lock applies every
+    /// worker's requirements, so each waits for two syncs at most.
     pub async fn apply(&self, key: &Key, identity: &Identity, cloud: &Cloud) -> Result<(), Error> {
-        let change = self.wanted.borrow().get(key).map(|(_, change)| *change);
-        let is_fitted = || change <= Some(self.fitted.get());
-        if is_fitted() {
+        let generation = self.required.borrow().get(key).map(|(_, it)| *it);
+        let is_synced = || generation <= Some(self.synced_generation.get());
+        if is_synced() {
             return Ok(());
         }
         let mut applied = self.applied.lock().await;
-        if is_fitted() {
+        if is_synced() {
             return Ok(());
         }
-        self.fit(&mut applied, identity, cloud).await
+        self.sync(&mut applied, identity, cloud).await
     }
 
     /// Reads the group again, to repair what was changed by hand.
-    pub async fn recheck(&self, identity: &Identity, cloud: &Cloud) -> Result<(), Error> {
+    pub async fn resync(&self, identity: &Identity, cloud: &Cloud) -> Result<(), Error> {
         if !self.enabled {
             return Ok(());
         }
         let mut applied = self.applied.lock().await;
         *applied = None;
-        self.fit(&mut applied, identity, cloud).await
+        self.sync(&mut applied, identity, cloud).await
     }
 
-    async fn fit(
+    async fn sync(
         &self,
-        applied: &mut Option<Demand>,
+        applied: &mut Option<Requirements>,
         identity: &Identity,
         cloud: &Cloud,
     ) -> Result<(), Error> {
-        let (demand, change) = (self.demand(), self.changes.get());
-        let fits = match applied.take().as_ref() == Some(&demand) {
+        let merge = |all: Requirements, (one, _): &(_, _)| all.merge(one);
+        let all = (self.required.borrow().values()).fold(Requirements::default(), merge);
+        let generation = self.generation.get();
+        let outcome = match applied.take().as_ref() == Some(&all) {
             true => Ok(true),
-            false => converge(identity, cloud, &demand).await,
+            false => converge(identity, cloud, &all).await,
         };
-        let is_done = matches!(fits, Ok(true));
-        // After a failure every load balancer tries again, and tells its Ingresses.
-        self.fitted.set(if is_done { change } else { 0 });
-        *applied = is_done.then_some(demand);
-        fits.map(drop)
+        let is_done = matches!(outcome, Ok(true));
+        // After a failure, every worker tries again and records an event on its Ingresses.
+        (self.synced_generation).set(if is_done { generation } else { 0 });
+        *applied = is_done.then_some(all);
+        outcome.map(drop)
     }
 }

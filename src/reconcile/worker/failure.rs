@@ -1,4 +1,4 @@
-//! Hands each outcome to [`crate::schedule::Failures`], and tells the Ingresses that it concerns.
+//! Records each outcome in [`crate::schedule::Failures`], and each failure as an event.
 
 use std::time::Instant;
 
@@ -11,29 +11,33 @@ use crate::reconcile::{Error, Inputs, Patch, Warning, events};
 use crate::schedule::Subject;
 
 impl Worker<'_> {
-    pub(super) fn succeeded(&mut self, planned: &Planned) {
-        (self.failures).step_succeeded(planned, &self.executor.cache.observed, Instant::now());
+    pub(super) fn record_success(&mut self, planned: &Planned) {
+        (self.failures).step_succeeded(planned, &self.cache.observed, Instant::now());
     }
 
-    /// Takes in the failure of `step`, or else of a read or of the security group.
-    pub(super) fn failed(&mut self, inputs: &Inputs, step: Option<&Planned>, error: &Error) {
-        let (observed, now) = (&self.executor.cache.observed, Instant::now());
+    /// Records the failure of `step`. Without a step, a read or the security group has failed.
+    pub(super) fn record_failure(
+        &mut self,
+        inputs: &Inputs,
+        step: Option<&Planned>,
+        error: &Error,
+    ) {
+        let (observed, now) = (&self.cache.observed, Instant::now());
         let fault = error.fault(observed);
-        let is_notable = match (step, error) {
-            (Some(planned), _) => self.failures.step_failed(planned, &fault, observed, now),
-            (None, error) => {
-                let is_firewall = matches!(error, Error::SecurityGroup(_));
-                let subject = if is_firewall {
-                    Subject::SecurityGroup
-                } else {
-                    Subject::Cloud
+        let is_security_group = matches!(error, Error::SecurityGroup(_));
+        let is_notable = match step {
+            Some(planned) => self.failures.step_failed(planned, &fault, observed, now),
+            None => {
+                let subject = match is_security_group {
+                    true => Subject::SecurityGroup,
+                    false => Subject::Cloud,
                 };
                 self.failures.add(subject, &fault, now);
                 true
             }
         };
-        if !matches!(error, Error::SecurityGroup(_)) {
-            self.executor.failed(error);
+        if !is_security_group {
+            self.executor.reset_after(&mut self.cache, error);
         }
         if !is_notable {
             debug!(%error, "planning again");
@@ -47,34 +51,29 @@ impl Worker<'_> {
         } else {
             error.to_string()
         };
-        events::warning(
-            inputs,
-            &Warning::new(source, "Failed", format!("will retry: {message}")),
-        );
+        let message = format!("will retry: {message}");
+        events::warning(inputs, &Warning::new(source, "Failed", message));
     }
 
-    pub(super) fn patch_failed(&mut self, inputs: &Inputs, patch: &Patch, error: &Error) {
-        let fault = error.fault(&self.executor.cache.observed);
+    pub(super) fn record_patch_failure(&mut self, inputs: &Inputs, patch: &Patch, error: &Error) {
+        let fault = error.fault(&self.cache.observed);
         self.failures.add(patch.subject(), &fault, Instant::now());
         self.reconciler.metrics.reconciled(Outcome::Failed);
         let names: Vec<_> = match patch {
             Patch::State(ingress, _) | Patch::Status(ingress, _) => vec![&ingress.name],
-            Patch::ApplyService(twin) => inputs.users_of(twin).map(|it| &it.name).collect(),
+            Patch::ApplyService(service) => inputs.users_of(service).map(|it| &it.name).collect(),
             Patch::DeleteService(service, _) => {
                 let names = inputs.claims().map(|it| &it.ingress().name);
-                names
-                    .filter(|it| it.namespace == service.namespace)
-                    .collect()
+                let neighbours = names.filter(|it| it.namespace == service.namespace);
+                neighbours.collect()
             }
         };
+        let message = format!("will retry: {error}");
         if names.is_empty() {
-            warn!("will retry: {error}");
+            warn!("{message}");
         }
         for name in names {
-            events::warning(
-                inputs,
-                &Warning::new(Some(name), "Failed", format!("will retry: {error}")),
-            );
+            events::warning(inputs, &Warning::new(Some(name), "Failed", &message));
         }
     }
 }

@@ -1,7 +1,11 @@
-//! One load balancer's loop: read, decide, take one step, and wait.
+//! One load balancer's loop. [`Worker::run`] alternates between a round and a wait.
+//!
+//! A round (`round.rs`) reads what the cache lacks, plans, and sends at most one step (`write.rs`).
+//! It returns a [`Next`], which says what to wait for (`wait.rs`). Nothing of the plan is kept: the
+//! next round plans again. A failure sets a time for the retry and records an event (`failure.rs`).
 
-mod act;
 mod failure;
+mod round;
 mod wait;
 mod write;
 
@@ -9,43 +13,51 @@ use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use tokio::sync::watch;
 use tokio::time::timeout;
 use tracing::{Instrument, Span, field, info_span};
 
-use super::cache::Subject;
-use super::dispatch::Inbox;
+use super::cache::{Cache, Lookup, Part};
 use super::events::Recorder;
 use super::execute::Executor;
 use super::gauges::{self, Reading};
 use super::resync::Listings;
+use super::security_group::Requirements;
 use super::writer::Writer;
-use super::{Grace, Haste, Inputs, Listing, Memory, Reconciler, health};
+use super::{Grace, Inputs, Listing, Memory, Reconciler, health};
 use crate::assign::Assignment;
 use crate::balancer::{Key, Summary};
 use crate::openstack::Cloud;
 use crate::schedule::{Failures, Turns};
 
-/// At the start, one survey spares every worker the same lists. It is waited for this long.
-const FIRST_SURVEY: Duration = Duration::from_secs(5);
+/// How long a new worker waits for the first resync, whose lists save each worker its own reads.
+const FIRST_LISTING: Duration = Duration::from_secs(5);
 
-/// What to wait for before planning again. New inputs end every wait.
+/// A worker's newest inputs. `None` until the objects that they refer to have been looked up.
+type Updates = watch::Receiver<Option<Rc<Inputs>>>;
+
+/// What follows a round. New inputs end every wait.
 enum Next {
-    Nothing,
-    /// A change in the cluster that is about to show, at most until this time.
+    /// Start another round at once.
+    Replan,
+    /// Invalidate these stale parts of the cache, so that another round reads them at once.
+    Refresh(Vec<Part>),
+    /// Wait for an expected change in the cluster, at most until this time.
     Cluster(Instant),
-    /// The end of this load balancer's pending state, or a retry.
-    Octavia(Box<Summary>, Haste, Option<Instant>),
-    /// The next resync, or a retry.
+    /// Wait until this load balancer is no longer pending, or until a retry is due.
+    Octavia(Box<Summary>, Option<Instant>),
+    /// Wait for the next resync, or until a retry is due.
     Resync(Option<Instant>),
-    /// Nothing is left, in the cloud or in the cluster.
-    Never,
+    /// End the worker. Nothing is left in the cloud or in the cluster.
+    Exit,
 }
 
 pub(super) struct Worker<'a> {
     reconciler: &'a Reconciler,
     key: Key,
-    inbox: Inbox,
+    updates: Updates,
     listings: Listings,
+    cache: Cache,
     executor: Executor<'a>,
     writer: Writer<'a>,
     recorder: Recorder,
@@ -53,24 +65,25 @@ pub(super) struct Worker<'a> {
     failures: Failures,
     turns: Turns,
     memory: Memory,
-    /// When the edit came that is not served yet. Until it is, our calls go ahead of resyncs.
+    /// When the oldest edit that is not served yet arrived. While set, calls go ahead of resyncs.
     edited_at: Option<Instant>,
-    /// True if a step was sent since the last rest.
+    /// True if a step was sent since the worker was last idle.
     wrote: bool,
-    stuck_told: Option<Instant>,
-    /// The last survey, until its health has been looked at.
+    stuck_reported_at: Option<Instant>,
+    /// The last resync's listing, until the members' health has been taken from it.
     listing: Option<Rc<Listing>>,
     health: health::Report,
     reading: Reading,
 }
 
 impl<'a> Worker<'a> {
-    pub fn new(reconciler: &'a Reconciler, key: Key, inbox: Inbox, listings: Listings) -> Self {
-        reconciler.firewall.set(&key, None);
+    pub fn new(reconciler: &'a Reconciler, key: Key, updates: Updates, listings: Listings) -> Self {
+        reconciler.security_group.set(&key, Requirements::unknown());
         Self {
             reconciler,
-            inbox,
+            updates,
             listings,
+            cache: Cache::default(),
             executor: Executor::new(reconciler),
             writer: Writer::new(&reconciler.cluster),
             recorder: Recorder::default(),
@@ -80,7 +93,7 @@ impl<'a> Worker<'a> {
             memory: Memory::default(),
             edited_at: None,
             wrote: false,
-            stuck_told: None,
+            stuck_reported_at: None,
             listing: None,
             health: health::Report::default(),
             reading: Reading::default(),
@@ -88,45 +101,45 @@ impl<'a> Worker<'a> {
         }
     }
 
-    /// Returns its key once nothing is left of the load balancer.
+    /// Runs until nothing is left of the load balancer, and returns its key.
     pub async fn run(mut self) -> Key {
         let span = info_span!("load_balancer", of = field::Empty);
-        self.live().instrument(span).await;
+        self.run_rounds().instrument(span).await;
         self.key.clone()
     }
 
-    async fn live(&mut self) {
-        let Some(mut inputs) = self.first_inputs().await else {
+    async fn run_rounds(&mut self) {
+        let Some(mut inputs) = self.start().await else {
             return;
         };
-        self.show(true);
+        self.update_gauges(true);
         loop {
-            let next = self.advance(&inputs).await.unwrap_or_else(|error| {
-                self.failed(&inputs, None, &error);
-                Next::Nothing
+            let next = self.round(&inputs).await.unwrap_or_else(|error| {
+                self.record_failure(&inputs, None, &error);
+                Next::Replan
             });
-            self.show(!matches!(next, Next::Resync(None)));
-            if matches!(next, Next::Never) {
+            self.update_gauges(!matches!(next, Next::Resync(None)));
+            if matches!(next, Next::Exit) {
                 return;
             }
             self.wait(&inputs, next).await;
-            let newest = self.inbox.borrow_and_update().clone();
+            let newest = self.updates.borrow_and_update().clone();
             if let Some(new) = newest.filter(|new| !Rc::ptr_eq(new, &inputs)) {
-                self.follow(&inputs, &new);
+                self.inputs_changed(&inputs, &new);
                 inputs = new;
             }
         }
     }
 
-    fn follow(&mut self, old: &Inputs, new: &Inputs) {
+    fn inputs_changed(&mut self, old: &Inputs, new: &Inputs) {
         let (edited, now) = (new.edited_since(old), Instant::now());
         if !edited.is_empty() || new.has_new_surroundings(old) {
             self.edited_at.get_or_insert(now);
             self.failures.edited(&edited, now);
-            self.executor.cache.age_addresses();
-            // Health is read in the background, so it waits for the next resync.
+            self.cache.expire_floating_ips();
+            // Counting failing members would delay the edit, so it waits for the next resync.
             self.listing = None;
-            self.show(true);
+            self.update_gauges(true);
         }
         self.recorder.edited(edited);
         self.grace.follow(old, new, now);
@@ -134,19 +147,15 @@ impl<'a> Worker<'a> {
         self.reading.certificates = gauges::certificates(new);
     }
 
-    fn show(&mut self, busy: bool) {
+    fn update_gauges(&mut self, busy: bool) {
         self.reading.busy = busy;
-        self.reading.status = self
-            .executor
-            .cache
-            .observed
-            .summary()
-            .map(|summary| summary.status);
+        self.reading.status = self.cache.observed.summary().map(|it| it.status);
         self.reconciler.gauges.set(&self.key, &self.reading);
     }
 
-    async fn first_inputs(&mut self) -> Option<Rc<Inputs>> {
-        let inputs = self.inbox.wait_for(Option::is_some).await.ok()?.clone()?;
+    /// Waits for the first inputs. Unless they hold an edit, also waits for the first resync.
+    async fn start(&mut self) -> Option<Rc<Inputs>> {
+        let inputs = self.updates.wait_for(Option::is_some).await.ok()?.clone()?;
         match &inputs.assignment {
             Some(assignment) => Span::current().record("of", field::display(&assignment.owner)),
             None => Span::current().record("of", self.key.as_str()),
@@ -155,50 +164,40 @@ impl<'a> Worker<'a> {
         let is_new = |a: &Assignment| a.served_by().is_empty() || !a.departed.is_empty();
         if inputs.assignment.as_ref().is_some_and(is_new) {
             self.edited_at = Some(Instant::now());
-            self.grace
-                .follow(&Inputs::default(), &inputs, Instant::now());
+            (self.grace).follow(&Inputs::default(), &inputs, Instant::now());
             return Some(inputs);
         }
-        let mut edits = self.inbox.clone();
+        let mut edits = self.updates.clone();
         tokio::select! {
-            _ = timeout(FIRST_SURVEY, self.listings.wait_for(Option::is_some)) => {}
+            _ = timeout(FIRST_LISTING, self.listings.wait_for(Option::is_some)) => {}
             _ = edits.changed() => {}
         }
-        self.absorb_survey(&inputs);
+        self.apply_listing(&inputs);
         Some(inputs)
     }
 
-    fn absorb_survey(&mut self, inputs: &Inputs) {
+    fn apply_listing(&mut self, inputs: &Inputs) {
         self.listing = self.listings.borrow_and_update().clone();
         if let Some(listing) = &self.listing {
-            self.executor.cache.absorb(
-                listing,
-                Subject {
-                    identity: &self.reconciler.identity,
-                    key: &self.key,
-                    inputs,
-                },
-            );
+            let lookup = Lookup::new(&self.reconciler.identity, &self.key, inputs);
+            self.cache.apply_listing(listing, lookup);
         }
     }
 
+    /// The client to use now. Its calls have low priority unless an edit waits for them.
     fn cloud(&self) -> Cloud {
-        let cloud = &self.reconciler.cloud;
-        if self.edited_at.is_some() {
-            cloud.clone()
-        } else {
-            cloud.background()
+        match self.edited_at {
+            Some(_) => self.reconciler.cloud.clone(),
+            None => self.reconciler.cloud.background(),
         }
     }
 }
 
 impl Drop for Worker<'_> {
     fn drop(&mut self) {
-        self.reconciler
-            .history
-            .send_if_modified(|it| it.served.remove(&self.key).is_some());
+        (self.reconciler.history).send_if_modified(|it| it.served.remove(&self.key).is_some());
         self.reconciler.reservations.borrow_mut().remove(&self.key);
-        self.reconciler.firewall.forget(&self.key);
+        self.reconciler.security_group.forget(&self.key);
         self.reconciler.gauges.forget(&self.key);
     }
 }

@@ -1,4 +1,4 @@
-//! The time between two plans.
+//! Waits between two rounds, and confirms a write once Octavia has finished it.
 
 use std::time::{Duration, Instant};
 
@@ -12,71 +12,70 @@ use crate::metrics::Outcome;
 use crate::reconcile::poller::Settled;
 use crate::reconcile::{Error, Inputs, Warning, events};
 
-/// A load balancer that has been pending for this long is reported, and then as often again.
+/// A load balancer that is pending for this long gets a warning, which repeats at this interval.
 const STUCK_AFTER: Duration = Duration::from_secs(300);
 
 impl Worker<'_> {
     pub(super) async fn wait(&mut self, inputs: &Inputs, next: Next) {
-        let mut edits = self.inbox.clone();
+        let mut edits = self.updates.clone();
         match next {
-            Next::Nothing | Next::Never => tokio::task::yield_now().await,
+            Next::Replan | Next::Exit => tokio::task::yield_now().await,
+            Next::Refresh(stale) => {
+                self.cache.invalidate(&stale);
+                tokio::task::yield_now().await;
+            }
             Next::Cluster(until) => tokio::select! {
                 _ = edits.changed() => {}
-                () = sleep_until(until.into()) => self.executor.cache.age(),
+                () = sleep_until(until.into()) => self.cache.expire(),
             },
             Next::Resync(retry) => {
-                let surveyed = tokio::select! {
+                let is_resync = tokio::select! {
                     _ = edits.changed() => false,
                     Some(()) = timer(retry) => false,
                     Ok(()) = self.listings.changed() => true,
                 };
-                self.executor.cache.age();
-                if surveyed {
-                    self.absorb_survey(inputs);
+                self.cache.expire();
+                if is_resync {
+                    self.apply_listing(inputs);
                     self.grace.follow(inputs, inputs, Instant::now());
                 }
             }
-            Next::Octavia(summary, haste, retry) => {
-                let age = pending_for(&summary);
-                let report_at = self.stuck_told.map_or_else(
-                    || Instant::now() + STUCK_AFTER.saturating_sub(age),
-                    |at| at + STUCK_AFTER,
-                );
+            Next::Octavia(summary, retry) => {
+                let first = Instant::now() + STUCK_AFTER.saturating_sub(pending_for(&summary));
+                let report_at = self.stuck_reported_at.map_or(first, |at| at + STUCK_AFTER);
                 tokio::select! {
                     _ = edits.changed() => {}
                     Some(()) = timer(retry) => {}
                     () = sleep_until(report_at.into()) => self.report_stuck(inputs, &summary),
-                    Some(settled) = self.executor.settled(&summary.id, summary.status, haste) => self.confirm(inputs, settled).await,
+                    Some(settled) = self.executor.wait_until_settled(&summary) => self.confirm(inputs, settled).await,
                 }
             }
         }
     }
 
     async fn confirm(&mut self, inputs: &Inputs, settled: Settled) {
-        self.stuck_told = None;
-        self.executor.cache.age_addresses();
-        let planned = self.executor.in_flight().cloned();
-        // A create whose answer was lost may hide behind this write.
-        let reread = self.failures.has_lost_create(Instant::now());
-        match (
-            self.executor.confirm(&self.cloud(), settled, reread).await,
-            planned,
-        ) {
-            (Ok(true), Some(planned)) => self.succeeded(&planned),
+        self.stuck_reported_at = None;
+        self.cache.expire_floating_ips();
+        let planned = self.executor.in_flight(&self.cache.observed).cloned();
+        // A create whose answer was lost may have taken effect meanwhile.
+        let (cloud, reread) = (self.cloud(), self.failures.has_lost_create(Instant::now()));
+        let confirmed = (self.executor).confirm(&cloud, &mut self.cache, settled, reread);
+        match (confirmed.await, planned) {
+            (Ok(true), Some(planned)) => self.record_success(&planned),
             (Ok(_), _) => {}
-            (Err(error @ Error::Confirm { .. }), planned) => {
-                self.failed(inputs, planned.as_ref(), &error)
+            (Err(error), planned) => {
+                // Any other error is a failed read, which says nothing about the step.
+                let step = planned.filter(|_| matches!(error, Error::Confirm { .. }));
+                self.record_failure(inputs, step.as_ref(), &error);
             }
-            (Err(error), _) => self.failed(inputs, None, &error),
         }
     }
 
     fn report_stuck(&mut self, inputs: &Inputs, summary: &Summary) {
-        self.stuck_told = Some(Instant::now());
+        self.stuck_reported_at = Some(Instant::now());
         self.reconciler.metrics.reconciled(Outcome::Waiting);
-        let age = SignedDuration::from_mins(
-            i64::try_from(pending_for(summary).as_secs() / 60).unwrap_or_default(),
-        );
+        let minutes = pending_for(summary).as_secs() / 60;
+        let age = SignedDuration::from_mins(minutes.try_into().unwrap_or_default());
         let (id, status) = (&summary.id, summary.status.as_str());
         let message = format!(
             "load balancer {id} has been {status} for {age:#} and takes no changes until that ends; \
@@ -91,7 +90,7 @@ fn pending_for(summary: &Summary) -> Duration {
     Duration::try_from(Timestamp::now().duration_since(since)).unwrap_or_default()
 }
 
-/// Gives `None` at once if there is no time to wait for.
+/// Sleeps until the given time. Without one, gives `None` at once.
 fn timer(until: Option<Instant>) -> OptionFuture<Sleep> {
     until.map(|at| sleep_until(at.into())).into()
 }

@@ -3,26 +3,27 @@
 use std::time::Instant;
 
 use super::Worker;
-use crate::balancer::{Origin, Status, Step};
+use crate::balancer::{Status, Step};
 use crate::plan::{Planned, Stage};
 use crate::reconcile::execute::Sent;
-use crate::reconcile::security_group::Access;
-use crate::reconcile::{Decision, Environment, Error, Inputs, Mode, Patch, Reconciler, events};
+use crate::reconcile::security_group::Requirements;
+use crate::reconcile::{Decision, Environment, Error, Inputs, Mode, Patch, events};
 use crate::schedule::Subject;
 
 impl Worker<'_> {
+    /// Sends one step, and records its outcome and its event.
     pub(super) async fn send(&mut self, inputs: &Inputs, env: &Environment<'_>, planned: &Planned) {
-        let before = self.executor.cache.observed.summary();
+        let before = self.cache.observed.summary();
         let adopts = before.is_some_and(|summary| summary.mark().is_none());
         let replaces = before.is_some_and(|summary| summary.status == Status::Error);
-        let sent = self.executor.send(&self.cloud(), planned).await;
-        match sent {
+        let cloud = self.cloud();
+        match self.executor.send(&cloud, &mut self.cache, planned).await {
             Ok(Sent::Superseded) => return,
-            Ok(Sent::Done) => self.succeeded(planned),
+            Ok(Sent::Done) => self.record_success(planned),
             Ok(Sent::InFlight) => {}
             Err(error) => {
                 self.turns.record(planned);
-                return self.failed(inputs, Some(planned), &error);
+                return self.record_failure(inputs, Some(planned), &error);
             }
         }
         self.turns.record(planned);
@@ -48,21 +49,20 @@ impl Worker<'_> {
         }
     }
 
-    /// One patch that fails stops no other.
+    /// Sends the patches that are due. A failed patch does not stop the others.
     pub(super) async fn patch(&mut self, inputs: &Inputs, patches: &[Patch]) {
         for patch in patches {
             let subject = patch.subject();
-            let is_written =
-                matches!(patch, Patch::ApplyService(twin) if self.grace.echo_of(twin).is_some());
+            let is_written = matches!(patch, Patch::ApplyService(service) if self.grace.echo_of(service).is_some());
             if is_written || self.failures.retry_at(&subject, Instant::now()).is_some() {
                 continue;
             }
             match (self.writer.write(patch).await, patch) {
                 (Err(error), _) => {
-                    self.patch_failed(inputs, patch, &error);
+                    self.record_patch_failure(inputs, patch, &error);
                     continue;
                 }
-                (Ok(()), Patch::ApplyService(twin)) => self.grace.wrote(twin, Instant::now()),
+                (Ok(()), Patch::ApplyService(service)) => self.grace.wrote(service, Instant::now()),
                 (Ok(()), _) => {}
             }
             self.failures.clear(&subject);
@@ -70,52 +70,37 @@ impl Worker<'_> {
     }
 
     /// Opens the members' ports before they get traffic, and while a new load balancer builds.
-    pub(super) async fn open_ports(
+    pub(super) async fn sync_security_group(
         &mut self,
         inputs: &Inputs,
         decision: &Decision,
         next: Option<&Planned>,
     ) {
-        let Reconciler {
-            firewall,
-            identity,
-            site,
-            cloud,
-            ..
-        } = self.reconciler;
-        let (cache, plan) = (&self.executor.cache, &decision.plan);
+        let (reconciler, observed, plan) = (self.reconciler, &self.cache.observed, &decision.plan);
+        let (group, options) = (&reconciler.security_group, &reconciler.create_options);
         let is_due = match decision.mode {
             Mode::Remove => plan.steps.is_empty() && plan.hold.is_none(),
             Mode::Serve if plan.hold.is_none() => {
-                cache.observed.summary().is_some()
-                    && next.is_none_or(|it| it.stage != Stage::Prepare)
+                observed.summary().is_some() && next.is_none_or(|it| it.stage != Stage::Prepare)
             }
             _ => true,
         };
-        if !firewall.enabled || !is_due {
+        if !group.enabled || !is_due {
             return;
         }
-        let taken_over = match cache.observed.summary() {
-            Some(summary) => summary
-                .mark()
-                .is_some_and(|it| it.origin() != Origin::Created),
-            None => cache.taken.is_none() && decision.elsewhere.is_empty(),
-        };
-        let replaces = inputs.owner().filter(|_| taken_over).cloned();
-        let has_finalizer = plan.hold.as_ref().is_some_and(|it| !it.is_passing());
-        let desired = (decision.mode == Mode::Serve && !has_finalizer)
-            .then_some(&decision.translation.desired);
-        let access = Access::new(site, desired, &cache.observed, replaces);
-        // Until Octavia is done, a pool may still use members that it is seen to have lost.
-        match cache.observed.summary().map(|summary| summary.status) {
-            Some(Status::Updating) => firewall.widen(&self.key, access),
-            _ => firewall.set(&self.key, Some(access)),
+        let name_taken = self.cache.taken.is_some();
+        let required = Requirements::of(options, inputs.owner(), observed, name_taken, decision);
+        // Until Octavia is done, a pool may still use members that the cache shows as removed.
+        match observed.summary().map(|summary| summary.status) {
+            Some(Status::Updating) => group.widen(&self.key, required),
+            _ => group.set(&self.key, required),
         }
         let subject = Subject::SecurityGroup;
         if self.failures.retry_at(&subject, Instant::now()).is_none() {
-            match firewall.apply(&self.key, identity, cloud).await {
+            let applied = group.apply(&self.key, &reconciler.identity, &reconciler.cloud);
+            match applied.await {
                 Ok(()) => self.failures.clear(&subject),
-                Err(error) => self.failed(inputs, None, &Error::SecurityGroup(error)),
+                Err(error) => self.record_failure(inputs, None, &Error::SecurityGroup(error)),
             }
         }
     }

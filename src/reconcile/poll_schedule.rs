@@ -1,30 +1,30 @@
-//! When to ask whether a write is done: seldom, and most often around the time that writes take.
+//! Picks the times at which to poll a pending write: most often when recent writes ended. Pure.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 /// How many recent writes are remembered.
 const MEMORY: usize = 8;
-/// While no write has been timed, the pauses grow from this.
+/// The first pause, until a write has been timed.
 const FIRST_PAUSE: Duration = Duration::from_millis(800);
-/// Before an expected time. A small load balancer is quicker than the large ones that set it.
+/// The longest pause before an expected end. A small load balancer may finish well before it.
 const LONGEST_EARLY_PAUSE: Duration = Duration::from_millis(1900);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// A write that took this long says nothing of the next.
+/// A write that took this long was stuck, and is not remembered.
 const STUCK: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug)]
-pub(super) struct Cadence {
-    /// What a write takes on a typical cloud with amphorae.
+pub(super) struct PollSchedule {
+    /// How long a write takes on a typical cloud with amphorae.
     presumed: Duration,
     /// For each recent write, a time at which it was probably still pending.
     recent: VecDeque<Duration>,
-    /// It ended during a long pause. The next write tells better.
+    /// True if the newest write ended during a long pause. The next write then replaces its time.
     newest_is_guess: bool,
 }
 
-impl Cadence {
+impl PollSchedule {
     pub fn for_creates() -> Self {
         Self::presuming(Duration::from_secs(57))
     }
@@ -59,27 +59,23 @@ impl Cadence {
             None => {
                 let time = passed.unwrap_or_default();
                 let overdue = elapsed.saturating_sub(time);
-                (overdue / 3).max(grain(time) / 2).min(grain(elapsed))
+                (overdue / 3)
+                    .max(tolerance(time) / 2)
+                    .min(tolerance(elapsed))
             }
         };
         elapsed + pause.max(SHORTEST_PAUSE)
     }
 
-    /// As [`Self::next`], among other writes. Each is near its end at another time, and together
-    /// they would keep the polls at their fastest.
+    /// As [`Self::next`], with longer pauses, for writes that share polls. Some write is always
+    /// near its end, which would otherwise keep the polls at their fastest.
     pub fn next_among_others(&self, elapsed: Duration) -> Duration {
         let soonest = self.expected().fold(self.presumed, Duration::min);
-        let least = grain(elapsed.max(soonest));
+        let least = tolerance(elapsed.max(soonest));
         self.next(elapsed).max(elapsed + least)
     }
 
-    /// As [`Self::next`], for a write whose end no request waits for.
-    pub fn next_at_leisure(&self, elapsed: Duration) -> Duration {
-        let least = (elapsed / 3).clamp(SHORTEST_PAUSE * 2, LONGEST_PAUSE);
-        self.next_among_others(elapsed).max(elapsed + least)
-    }
-
-    /// Notes a write that was last seen pending at `pending`, or never, and seen done at `done`.
+    /// Records a write that was last seen pending at `pending` (zero if never) and done at `done`.
     pub fn learn(&mut self, pending: Duration, done: Duration) {
         if done >= STUCK {
             return;
@@ -92,22 +88,15 @@ impl Cadence {
         self.recent.truncate(MEMORY);
     }
 
-    /// As [`Self::learn`]. Polls at leisure are too far apart to show more than a quick cloud.
-    pub fn learn_at_leisure(&mut self, pending: Duration, done: Duration) {
-        if done < self.presumed {
-            self.learn(pending, done);
-        }
-    }
-
-    /// The times at which a write may well end. One that outlasts all recent ones may be typical.
+    /// The likely lengths of a write: the recent ones, and the presumed one if it is longer.
     fn expected(&self) -> impl Iterator<Item = Duration> {
         let all_quicker = self.recent.iter().all(|time| *time < self.presumed);
         (self.recent.iter().copied()).chain(all_quicker.then_some(self.presumed))
     }
 }
 
-/// How late the end of a write this long may be noticed. Half of it is lost on average.
-fn grain(length: Duration) -> Duration {
+/// How late the end of a write of this length may be noticed. The average delay is half of it.
+fn tolerance(length: Duration) -> Duration {
     let for_long_writes = (length * 3 / 100).clamp(Duration::from_millis(1250), LONGEST_PAUSE);
     (length * 14 / 100).min(for_long_writes)
 }
@@ -117,22 +106,26 @@ mod tests {
     use super::*;
 
     /// Follows one write, and returns the polls that it took and how late the last one was.
-    fn follow(cadence: &mut Cadence, seconds: f64) -> (usize, f64) {
+    fn follow(schedule: &mut PollSchedule, seconds: f64) -> (usize, f64) {
         let (mut pending, mut polls) = (Duration::ZERO, 1);
-        while cadence.next(pending).as_secs_f64() < seconds {
-            (pending, polls) = (cadence.next(pending), polls + 1);
+        while schedule.next(pending).as_secs_f64() < seconds {
+            (pending, polls) = (schedule.next(pending), polls + 1);
         }
-        let done = cadence.next(pending);
-        cadence.learn(pending, done);
+        let done = schedule.next(pending);
+        schedule.learn(pending, done);
         (polls, done.as_secs_f64() - seconds)
     }
 
-    /// When each poll is, for writes that begin at these times and never end. One poll serves all.
-    fn shared_polls(cadence: &Cadence, begins: &[Duration], until: Duration) -> Vec<Duration> {
+    /// The times of the polls, for writes that begin at these times and never end. One poll serves all.
+    fn shared_polls(
+        schedule: &PollSchedule,
+        begins: &[Duration],
+        until: Duration,
+    ) -> Vec<Duration> {
         let next = |now: &Duration| {
             let due = |began: &Duration| match now.checked_sub(*began) {
-                Some(elapsed) => *began + cadence.next_among_others(elapsed),
-                None => *began + cadence.next(Duration::ZERO),
+                Some(elapsed) => *began + schedule.next_among_others(elapsed),
+                None => *began + schedule.next(Duration::ZERO),
             };
             begins.iter().map(due).min()
         };
@@ -143,10 +136,10 @@ mod tests {
     #[test]
     fn a_write_of_four_seconds_takes_under_ten_polls_and_is_noticed_within_a_tenth() {
         let mut random = fastrand::Rng::with_seed(1);
-        let mut cadence = Cadence::for_changes();
+        let mut schedule = PollSchedule::for_changes();
         for _ in 0..100 {
             let seconds = 4.0 + random.f64();
-            let (polls, late) = follow(&mut cadence, seconds);
+            let (polls, late) = follow(&mut schedule, seconds);
             assert!(
                 polls < 10 && late < seconds / 10.0,
                 "{seconds} s: {polls} polls, {late} s late"
@@ -157,38 +150,22 @@ mod tests {
     #[test]
     fn a_write_of_four_seconds_takes_under_ten_polls_whatever_went_before() {
         for before in [0.1, 0.4, 1.0, 30.0] {
-            let mut cadence = Cadence::for_changes();
+            let mut schedule = PollSchedule::for_changes();
             for _ in 0..MEMORY {
-                follow(&mut cadence, before);
+                follow(&mut schedule, before);
             }
             for _ in 0..MEMORY {
-                let (polls, _) = follow(&mut cadence, 4.4);
+                let (polls, _) = follow(&mut schedule, 4.4);
                 assert!(polls < 10, "after {before} s: {polls} polls");
             }
         }
     }
 
     #[test]
-    fn at_leisure_a_write_of_ten_seconds_takes_under_ten_polls_whatever_went_before() {
-        for before in [0.1, 0.4, 1.0, 4.4, 6.0, 30.0] {
-            let mut cadence = Cadence::for_changes();
-            for _ in 0..MEMORY {
-                follow(&mut cadence, before);
-            }
-            let next = |elapsed: &Duration| Some(cadence.next_at_leisure(*elapsed));
-            let ninth = std::iter::successors(Some(Duration::ZERO), next).nth(9);
-            assert!(
-                ninth >= Some(Duration::from_secs(10)),
-                "after {before} s: {ninth:?}"
-            );
-        }
-    }
-
-    #[test]
     fn writes_of_any_steady_length_are_soon_noticed_within_a_tenth() {
         for seconds in [2.0, 2.9, 3.5, 7.0, 12.0, 30.0] {
-            let mut cadence = Cadence::for_changes();
-            let late = (0..30).map(|_| follow(&mut cadence, seconds).1);
+            let mut schedule = PollSchedule::for_changes();
+            let late = (0..30).map(|_| follow(&mut schedule, seconds).1);
             let worst = late.skip(3).fold(0.0, f64::max);
             assert!(worst <= seconds / 10.0, "{seconds} s: {worst} s late");
         }
@@ -198,9 +175,9 @@ mod tests {
     fn a_create_of_a_minute_takes_under_sixty_polls_whatever_went_before() {
         for before in [None, Some(2.0), Some(58.0), Some(300.0)] {
             for seconds in [57.0, 58.0, 64.0] {
-                let mut cadence = Cadence::for_creates();
-                before.map(|seconds| follow(&mut cadence, seconds));
-                let (polls, late) = follow(&mut cadence, seconds);
+                let mut schedule = PollSchedule::for_creates();
+                before.map(|seconds| follow(&mut schedule, seconds));
+                let (polls, late) = follow(&mut schedule, seconds);
                 assert!(
                     polls < 60 && late <= 2.0,
                     "{seconds} s after {before:?}: {polls} polls, {late} s late"
@@ -212,12 +189,12 @@ mod tests {
     #[test]
     fn a_hundred_writes_that_overlap_share_as_few_polls() {
         let cases = [
-            (Cadence::for_changes(), Duration::from_millis(4500), 10),
-            (Cadence::for_creates(), Duration::from_secs(60), 60),
+            (PollSchedule::for_changes(), Duration::from_millis(4500), 10),
+            (PollSchedule::for_creates(), Duration::from_secs(60), 60),
         ];
-        for (cadence, length, limit) in cases {
+        for (schedule, length, limit) in cases {
             let begins: Vec<_> = (0..100).map(|n| length * n / 50).collect();
-            let polls = shared_polls(&cadence, &begins, length * 3);
+            let polls = shared_polls(&schedule, &begins, length * 3);
             for began in begins {
                 let during = |at: &&Duration| (began..began + length).contains(*at);
                 let count = polls.iter().filter(during).count() + 1;
@@ -228,28 +205,16 @@ mod tests {
 
     #[test]
     fn a_cloud_that_becomes_quicker_is_followed() {
-        let mut cadence = Cadence::for_changes();
-        follow(&mut cadence, 30.0);
-        let late: Vec<_> = (0..4).map(|_| follow(&mut cadence, 1.0).1).collect();
+        let mut schedule = PollSchedule::for_changes();
+        follow(&mut schedule, 30.0);
+        let late: Vec<_> = (0..4).map(|_| follow(&mut schedule, 1.0).1).collect();
         assert!(late[0] < 1.0 && late[3] < 0.3, "{late:?}");
-    }
-
-    #[test]
-    fn only_a_quick_write_at_leisure_brings_the_next_polls_forward() {
-        let first_polls = |pending, done| {
-            let mut cadence = Cadence::for_changes();
-            cadence.learn_at_leisure(Duration::from_millis(pending), Duration::from_millis(done));
-            [0, 2400].map(|elapsed| cadence.next(Duration::from_millis(elapsed)).as_millis())
-        };
-        assert_eq!(first_polls(4200, 5600), [800, 4200]);
-        assert_eq!(first_polls(0, 800)[0], 288);
     }
 
     #[test]
     fn a_stuck_load_balancer_is_polled_twice_a_minute() {
         let day = Duration::from_secs(86_400);
-        let cadence = Cadence::for_changes();
-        assert_eq!(cadence.next(day), day + LONGEST_PAUSE);
-        assert_eq!(cadence.next_at_leisure(day), day + LONGEST_PAUSE);
+        let schedule = PollSchedule::for_changes();
+        assert_eq!(schedule.next(day), day + LONGEST_PAUSE);
     }
 }
