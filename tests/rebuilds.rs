@@ -158,7 +158,7 @@ impl World {
             .observed
             .routed_pools()
             .filter(|it| !it.members.is_empty());
-        let served: BTreeSet<_> = pools.filter_map(|it| Some(it.ingress()?.name)).collect();
+        let served: BTreeSet<_> = pools.filter_map(|it| Some(it.source()?.name)).collect();
         format!("{floating_ip:?} {allowed:?} {served:?}")
     }
 }

@@ -1,4 +1,4 @@
-//! What a step does to the cloud, so that a write need not be followed by reading everything.
+//! Applies a step to the observed state, so that the cloud need not be read after each write.
 
 use std::net::Ipv4Addr;
 
@@ -8,7 +8,7 @@ use super::{
 };
 
 impl Observed {
-    /// Takes `step` to have succeeded. A step on something that is not there changes nothing.
+    /// Records that `step` succeeded. A step on an object that does not exist changes nothing.
     pub fn apply(&mut self, step: Step) {
         match step {
             Step::CreateLoadBalancer { tree, .. } => self.load_balancer = Some(*tree),
@@ -52,7 +52,7 @@ impl Observed {
         }
     }
 
-    /// The VIP port goes with its load balancer, which detaches the floating IP.
+    /// Removes a load balancer. Its VIP port is deleted too, which detaches the floating IP.
     fn forget(&mut self, id: &Id) {
         let main = self
             .load_balancer

@@ -20,9 +20,9 @@ impl fmt::Display for Version {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Feature {
-    /// Queens reads PKCS#12 too, but reports the same version as Pike, which it would break.
+    /// PKCS#12 secrets. Queens reads them too, but reports the same version as Pike, which breaks.
     Certificates,
-    /// Lists that filter, at a cost in line with their size. Pike's join every relation.
+    /// List calls that filter, at a cost in line with their size. Pike's load every relation.
     CheapLists,
     Timeouts,
     ForwardedProto,
@@ -31,20 +31,20 @@ pub enum Feature {
     Redirects,
     AllowList,
     AvailabilityZones,
-    /// Earlier releases answer a batch update without members with a 500.
+    /// Batch updates without members, which earlier releases answer with a 500.
     EmptyBatches,
     TlsVersions,
     Http2,
     Hsts,
-    /// Up to 2023.1, a populated create could lose listeners that its answer showed.
+    /// A populated create that keeps all its listeners. Up to 2023.1 it could lose some.
     FaithfulCreate,
     CertificatesWithoutCommonName,
-    /// Works from Dalmatian, which shares its version with Caracal.
+    /// An allow-list in a populated create. Dalmatian has it, but reports Caracal's version.
     AllowListInCreate,
 }
 
 impl Feature {
-    /// The first version that surely has it, and that version's OpenStack release.
+    /// The first version that is certain to have the feature, and its OpenStack release.
     pub fn since(self) -> (Version, &'static str) {
         let (minor, release) = match self {
             Self::Certificates | Self::CheapLists | Self::Timeouts | Self::ForwardedProto => {
@@ -65,7 +65,7 @@ impl Feature {
     }
 }
 
-/// Read from the version document, then narrowed by configuration and by refusals.
+/// The features in use: those of the API version, less any that are turned off or were refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Capabilities {
     pub version: Version,
@@ -76,7 +76,7 @@ pub struct Capabilities {
 }
 
 impl Capabilities {
-    /// All that `version` may offer.
+    /// Every feature that `version` may offer.
     pub fn of(version: Version) -> Self {
         Self {
             version,

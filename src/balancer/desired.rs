@@ -1,4 +1,4 @@
-//! The load balancer that the Ingresses ask for.
+//! The desired state of a load balancer.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
@@ -13,23 +13,23 @@ use super::{
 use crate::certificate::Certificate;
 use crate::model::Name;
 
-/// Holds only what the cloud's API version can express.
+/// A desired load balancer. It holds only what the cloud's API version can express.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Desired {
     pub listeners: BTreeMap<Port, DesiredListener>,
-    /// By pool name (see [`super::mark::pool_name`]). Each is used by some frontend.
+    /// The pools by name (see [`super::mark::pool_name`]). Some listener uses each of them.
     pub pools: BTreeMap<String, DesiredPool>,
-    /// Those that are on it, whether or not they have a route.
-    pub ingresses: BTreeSet<Name>,
+    /// The objects that this load balancer serves, whether or not they have a route.
+    pub sources: BTreeSet<Name>,
     pub address: Address,
     /// The allow-list of every listener. It is known even when the routes are not.
     pub allowed: BTreeSet<IpNet>,
-    /// Keep a floating IP that we allocated once it is no longer used.
+    /// True if a floating IP that we allocated is kept once it is no longer used.
     pub keep_address: bool,
-    /// Counts only when the load balancer is created.
+    /// The flavor, which applies only when the load balancer is created.
     pub flavor_id: Option<String>,
     pub replace_on_error: bool,
-    /// Some `tls` entry has neither a usable certificate nor a last good one.
+    /// True if some `tls` entry has neither a usable certificate nor a last good one.
     pub awaits_certificate: bool,
     /// True if every Ingress was rejected for its size. The existing routes are then kept.
     pub oversized: bool,
@@ -60,51 +60,51 @@ impl Address {
     }
 }
 
-/// A listener to be.
+/// A desired listener.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct DesiredListener {
     pub protocol: ListenerProtocol,
     pub settings: ListenerSettings,
-    /// Distinct, and empty unless the listener terminates TLS. The first is served when no name matches.
+    /// The distinct certificates, if it terminates TLS. The first is served when no name matches.
     pub certificates: Vec<ListenerCertificate>,
     /// Redirects, then forwards from the highest precedence down. No two have the same rules.
     pub routes: Vec<Route>,
-    pub default_backend: Option<String>,
+    pub default_pool: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ListenerCertificate {
-    /// What the Kubernetes Secret `source` (`namespace/name`) holds now.
+    /// What the Kubernetes Secret `secret` (`namespace/name`) holds now.
     Current {
-        source: String,
-        /// The Ingress that it is written for.
-        ingress: Name,
+        secret: String,
+        /// The object that refers to the Secret.
+        source: Name,
         certificate: Arc<Certificate>,
     },
     /// A Barbican secret that is being served and has no usable successor.
     LastGood(Id),
 }
 
-/// A policy to be.
+/// A desired L7 policy with its rules.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Route {
-    /// Sorted, and never empty.
+    /// The rules, sorted. There is at least one.
     pub rules: Vec<Rule>,
     pub action: Action<String>,
-    /// Whose route it is, on a load balancer that spans namespaces. Empty on any other.
+    /// The route's namespace, on a load balancer that spans namespaces. Empty on any other.
     pub namespace: String,
-    /// The Ingress that the route is written for.
+    /// The object that the route is for.
     pub source: Name,
     /// For a route that enforces a guard, the pools that its requests would otherwise reach.
     pub protects: BTreeSet<String>,
 }
 
-/// A pool to be. Without members it answers 503.
+/// A desired pool. Without members it answers 503.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct DesiredPool {
-    /// For people, such as `Service shop/web:80`.
+    /// The pool's name in messages, such as `Service shop/web:80`.
     pub label: String,
-    /// The Ingress whose pool it is. `None` for a pool that all share.
+    /// The object that the pool is for. `None` for a pool that all sources share.
     pub source: Option<Name>,
     pub protocol: PoolProtocol,
     pub settings: PoolSettings,
@@ -127,8 +127,8 @@ impl DesiredPool {
 /// Members that must leave an existing pool at once, whatever else is planned or fails.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Revocation {
-    /// All of them, because the routes of the pool's Ingress are closed.
+    /// All members, because the routes of the pool's source are closed.
     Closed,
-    /// These, because their port or address may now belong to another Service.
+    /// These members, because their port or address may now belong to another Service.
     Stale(BTreeSet<SocketAddr>),
 }

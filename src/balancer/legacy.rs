@@ -1,11 +1,11 @@
-//! How to recognise what the Go controller left.
+//! Recognises the cloud objects that the Go controller created.
 
 use super::{
     Address, FloatingIp, Identity, LoadBalancer, Mark, Observed, Origin, Owner, Port,
     SecurityGroup, Summary,
 };
 
-/// Whether it built this load balancer for `owner`, and nobody has adopted it.
+/// Whether the Go controller built this load balancer for `owner`, and it is not adopted yet.
 pub fn built(identity: &Identity, owner: &Owner, summary: &Summary) -> bool {
     let (description, _) = summary
         .description
@@ -16,10 +16,10 @@ pub fn built(identity: &Identity, owner: &Owner, summary: &Summary) -> bool {
             .is_some_and(|subject| description.eq_ignore_ascii_case(&subject))
 }
 
-/// Whether it allocated this floating IP, for a load balancer that is not adopted yet.
+/// Whether the Go controller allocated this floating IP, for a load balancer not adopted yet.
 ///
-/// It describes an address of the user's in the same way, so only the annotation tells the two
-/// apart. Adoption marks the address before the load balancer, and so settles this for good.
+/// A user's own address gets the same description, so only the annotation distinguishes the two.
+/// Adoption therefore marks the address before the load balancer.
 pub fn allocated(
     identity: &Identity,
     owner: &Owner,
@@ -40,7 +40,7 @@ pub fn allocated(
         && !asked.names(ip.address)
 }
 
-/// The namespace for which it last used this floating IP.
+/// The namespace for which the Go controller last used this floating IP.
 pub fn namespace_of(ip: &FloatingIp) -> Option<&str> {
     let subject = ip
         .description
@@ -48,7 +48,7 @@ pub fn namespace_of(ip: &FloatingIp) -> Option<&str> {
     subject.split_once(" in namespace ")?.1.split(' ').next()
 }
 
-/// The name of the Kubernetes Secret that it stored under `secret_name` for this load balancer.
+/// The name of the Kubernetes Secret that the Go controller stored under `secret_name`.
 pub fn secret_source<'a>(load_balancer_name: &str, secret_name: &'a str) -> Option<&'a str> {
     let source = secret_name
         .strip_prefix(load_balancer_name)?
@@ -56,13 +56,13 @@ pub fn secret_source<'a>(load_balancer_name: &str, secret_name: &'a str) -> Opti
     (!source.contains('_')).then_some(source)
 }
 
-/// An SQL `LIKE` pattern that covers its secrets for this load balancer.
+/// An SQL `LIKE` pattern that covers the Go controller's secrets for this load balancer.
 pub fn secret_pattern(load_balancer_name: &str) -> String {
     format!("{load_balancer_name}_%")
 }
 
-/// A digest of the Service. v1.15 gave the default backend's pool the load balancer's name, which
-/// reads as one of ours.
+/// Whether this is one of the Go controller's pool names, a digest of the Service. v1.15 gave the
+/// default backend's pool the load balancer's name, which has the form of our pool names.
 pub fn is_pool_name(name: &str) -> bool {
     name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
@@ -80,7 +80,7 @@ pub fn is_security_group(identity: &Identity, owner: &Owner, group: &SecurityGro
 }
 
 impl LoadBalancer {
-    /// What its mark says, or will say once it is adopted.
+    /// The origin in the load balancer's mark, or the one that adoption will write there.
     pub fn origin(&self) -> Origin {
         match Mark::in_description(&self.summary.description) {
             Some(mark) => mark.origin(),

@@ -37,7 +37,7 @@ const MAX_TEXT: usize = 255;
 const MAX_CLUSTER_NAME: usize = 90;
 const MAX_CLUSTER_ID: usize = 40;
 
-/// Whom a load balancer is for.
+/// The Ingress or group that a load balancer is for.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Owner {
@@ -64,12 +64,12 @@ impl Owner {
         }
     }
 
-    /// The owner with this key that a load balancer's name tells of, unless the name was shortened.
+    /// Reads the owner with this key from a load balancer's name. Fails if the name was shortened.
     pub fn in_name(load_balancer: &str, key: &Key) -> Option<Self> {
         let (name, before, first) = load_balancer.rsplit('_').map(str::to_owned).next_tuple()?;
         let owners = [
             Self::alone(&Name::new(before, &name)),
-            // First, as a group without a namespace would have the same key.
+            // This comes first, because a group without a namespace would have the same key.
             Self::ClassGroup { name: name.clone() },
             Self::Group {
                 namespace: first,
@@ -98,7 +98,7 @@ impl Owner {
         Key(digest(&self.path(), 20))
     }
 
-    /// Distinct for distinct owners, as no Kubernetes name holds an underscore.
+    /// The owner as part of a name. It is unique, as no Kubernetes name holds an underscore.
     fn path(&self) -> String {
         match self {
             Self::Ingress { namespace, name } => format!("{namespace}_{name}"),
@@ -118,12 +118,12 @@ impl fmt::Display for Owner {
     }
 }
 
-/// The digest of an [`Owner`]: all that a mark tells of it.
+/// The digest of an [`Owner`], which stands for the owner in a mark.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key(String);
 
 impl Key {
-    /// Takes back what [`Key::as_str`] gave out.
+    /// The reverse of [`Key::as_str`].
     pub fn from_stored(text: &str) -> Self {
         Self(text.to_owned())
     }
@@ -133,7 +133,7 @@ impl Key {
     }
 }
 
-/// Who built a load balancer, which settles some defaults for good.
+/// Which controller built a load balancer. Some defaults depend on this permanently.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Origin {
     #[default]
@@ -229,7 +229,7 @@ impl fmt::Display for Mark {
 pub struct Identity {
     pub cluster_name: String,
     pub class: String,
-    /// What the `spec.controller` of an IngressClass must say.
+    /// The `spec.controller` of the IngressClasses that this controller handles.
     pub controller: String,
     cluster_id: String,
 }
@@ -269,8 +269,8 @@ impl Identity {
         mark.cluster_id == self.cluster_id
     }
 
-    /// Either `cluster-name` or `ingress.class` may have changed since. If both differ, the
-    /// object belongs to another controller in this cluster.
+    /// Whether the mark is ours. Either `cluster-name` or `ingress.class` may have changed since it
+    /// was written. If both differ, the object belongs to another controller in this cluster.
     pub fn owns(&self, mark: &Mark) -> bool {
         self.is_cluster_of(mark)
             && (mark.class == digest(&self.class, 8)
@@ -325,7 +325,7 @@ impl Identity {
         )
     }
 
-    /// `source` is the Kubernetes Secret, as `namespace/name`.
+    /// The name of a Barbican secret. `source` is the Kubernetes Secret, as `namespace/name`.
     pub fn secret_name(&self, owner: &Owner, source: &str, fingerprint: &str) -> String {
         let mark = self.mark(owner, None);
         shorten(
@@ -398,7 +398,7 @@ fn is_standard(port: Port, protocol: ListenerProtocol) -> bool {
     )
 }
 
-/// A pool's name, from words that tell it from the others on its load balancer.
+/// A pool's name, from words that distinguish it from the other pools of its load balancer.
 pub fn pool_name(words: &[&str]) -> String {
     shorten(format!("{PREFIX}{}", words.join("_")), MAX_TEXT)
 }
@@ -450,7 +450,7 @@ pub fn digest(text: &str, digits: usize) -> String {
     hex
 }
 
-/// At most `limit` bytes. A text that is cut ends in its digest, so distinct texts stay distinct.
+/// Cuts a text to `limit` bytes. A cut text ends in its digest, so distinct texts stay distinct.
 pub fn shorten(mut text: String, limit: usize) -> String {
     if text.len() > limit {
         let tail = format!("-{}", digest(&text, 16));
@@ -460,7 +460,7 @@ pub fn shorten(mut text: String, limit: usize) -> String {
     text
 }
 
-/// Cuts `head`, which is only for people, so that `tail` fits behind it.
+/// Joins `head` and `tail` within the cloud's limit. Only `head` is cut, as no code reads it.
 fn fit(mut head: String, tail: &str) -> String {
     head.truncate(head.floor_char_boundary(MAX_TEXT.saturating_sub(tail.len())));
     head + tail

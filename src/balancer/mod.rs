@@ -1,4 +1,4 @@
-//! A load balancer as plain data: what is wanted, what is there, and the steps between the two.
+//! A load balancer as plain data: its desired state, its observed state, and the steps between.
 //!
 //! ```text
 //! load balancer ── listener ── policy ── rules

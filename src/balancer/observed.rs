@@ -1,4 +1,4 @@
-//! What the cloud holds for one load balancer.
+//! The observed state of one load balancer.
 //!
 //! A child is `faulty` when it is in `ERROR`, or was changed by hand in a way
 //! that no other field shows. Writing it again repairs either.
@@ -22,9 +22,9 @@ pub struct Observed {
     pub load_balancer: Option<LoadBalancer>,
     /// Further load balancers with the same mark, left by a create whose answer was lost.
     pub duplicates: Vec<Summary>,
-    /// At least those that carry its mark, are on its VIP port, or are asked for by name.
+    /// At least the floating IPs that carry its mark, are on its VIP port, or are asked for.
     pub floating_ips: Vec<FloatingIp>,
-    /// Those that carry its mark or its Go name, and all that its listener uses and that exist.
+    /// The existing secrets that carry its mark or its Go name, or that its listeners use.
     pub secrets: Vec<StoredSecret>,
     /// For a group, the contents of the secrets in use that no Kubernetes Secret holds any more.
     /// `None` if Barbican does not give them out.
@@ -96,7 +96,7 @@ impl Observed {
         }
     }
 
-    /// The pools that a live policy or a default leads to.
+    /// The pools that a live policy forwards to, and the listeners' default pools.
     pub fn routed_pools(&self) -> impl Iterator<Item = &Pool> {
         let routed = self.listeners().iter().flat_map(|listener| {
             let live = listener.policies.iter().filter(|policy| policy.is_live());
@@ -116,7 +116,7 @@ impl Observed {
         self.load_balancer.as_ref().map(|lb| &lb.summary)
     }
 
-    /// Whether the port is that of the load balancer, or of a twin.
+    /// Whether this is the VIP port of the load balancer, or of a duplicate.
     pub fn has_vip_port(&self, port: &Id) -> bool {
         self.duplicates
             .iter()
@@ -146,18 +146,18 @@ pub struct Summary {
     pub description: String,
     pub status: Status,
     pub provider: String,
-    /// Pike has none until the worker has run.
+    /// The VIP address. Pike has none until it has built the load balancer.
     pub vip: Option<IpAddr>,
     pub vip_port: Option<Id>,
     pub vip_subnet: Option<Id>,
     pub flavor_id: Option<String>,
     pub created_at: Timestamp,
-    /// Moves with every write to a child, at a grain of one second.
+    /// The time of the last write to it or to a child, to the second.
     pub updated_at: Option<Timestamp>,
 }
 
 impl Summary {
-    /// `None` until it is adopted.
+    /// The load balancer's mark. `None` until it is adopted.
     pub fn mark(&self) -> Option<Mark> {
         Mark::in_description(&self.description)
     }
@@ -196,7 +196,7 @@ pub struct LoadBalancer {
     pub summary: Summary,
     /// Our listeners (see [`mark::is_our_listener`]), by port.
     pub listeners: Vec<Listener>,
-    /// All of them, oldest first.
+    /// All its pools, whether ours or not, oldest first.
     pub pools: Vec<Pool>,
     pub foreign_listeners: Vec<ForeignListener>,
 }
@@ -224,7 +224,7 @@ pub struct Listener {
     pub port: Port,
     pub protocol: ListenerProtocol,
     pub config: ListenerConfig,
-    /// In the order of their positions.
+    /// The policies, in the order of their positions.
     pub policies: Vec<Policy>,
     pub faulty: bool,
 }
@@ -248,12 +248,12 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// Whether HAProxy runs it.
+    /// Whether HAProxy runs the policy.
     pub fn is_live(&self) -> bool {
         self.config.enabled && !self.rules.is_empty()
     }
 
-    /// Whether it, or one of its rules, is faulty.
+    /// Whether the policy or one of its rules is faulty.
     pub fn is_faulty(&self) -> bool {
         self.faulty || self.rules.iter().any(|rule| rule.faulty)
     }
@@ -292,13 +292,13 @@ impl Pool {
         self.members.iter().map(|member| member.address).collect()
     }
 
-    /// The Ingress that its name tells of.
-    pub fn ingress(&self) -> Option<Name> {
+    /// The source in the pool's name.
+    pub fn source(&self) -> Option<Name> {
         let words = mark::pool_words(&self.name);
         Some(Name::new(*words.first()?, *words.get(1)?)).filter(|_| words.len() > 2)
     }
 
-    /// The Service that its name tells of. Its members change to another's before its name does.
+    /// The Service in the pool's name. When the Service changes, the members change first.
     pub fn service(&self) -> Option<Name> {
         match mark::pool_words(&self.name)[..] {
             [namespace, _, service, _] => Some(Name::new(namespace, service)),
@@ -314,7 +314,7 @@ impl Pool {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Member {
-    /// Unknown after a batch update, whose answer is empty.
+    /// The member's id. It is unknown after a batch update, whose answer is empty.
     pub id: Option<Id>,
     pub address: SocketAddr,
     pub weight: Weight,
@@ -329,10 +329,10 @@ pub struct Monitor {
     pub faulty: bool,
 }
 
-/// What the monitor makes of a pool's members.
+/// The health of a pool's members, according to its monitor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PoolHealth {
-    /// None is known to be down.
+    /// No member is known to be down.
     Up,
     Degraded,
     Down,
@@ -343,7 +343,7 @@ pub enum PoolHealth {
 pub struct MemberHealth {
     pub up: usize,
     pub down: usize,
-    /// Without a monitor, or not heard of yet.
+    /// The members that have no monitor, or have not been checked yet.
     pub unknown: usize,
 }
 
@@ -356,12 +356,12 @@ pub struct FloatingIp {
 }
 
 impl FloatingIp {
-    /// Whether it was allocated for the load balancer of `owner`.
+    /// Whether the floating IP was allocated for the load balancer of `owner`.
     pub fn is_marked_for(&self, owner: &Owner) -> bool {
         Mark::in_description(&self.description).is_some_and(|mark| mark.key == owner.key())
     }
 
-    /// Whether its mark says that it outlives its load balancer.
+    /// Whether the floating IP is marked to outlive its load balancer.
     pub fn is_kept(&self) -> bool {
         Mark::in_description(&self.description).is_some_and(|mark| mark.is_kept())
     }

@@ -1,4 +1,4 @@
-//! The values that wishes and observations have in common.
+//! The values that the desired and the observed state have in common.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-/// The id of a cloud object. In a plan it may stand for one that an earlier step creates.
+/// The id of a cloud object. In a plan it may be a placeholder for an object not yet created.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Id(Arc<str>);
 
@@ -73,7 +73,7 @@ impl Default for Weight {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ListenerSettings {
-    /// Truncated to their networks. Empty admits everyone, and stands for a lone `0.0.0.0/0` too.
+    /// The allow-list, without host bits. Empty admits everyone, as a lone `0.0.0.0/0` does.
     pub allowed: BTreeSet<IpNet>,
     /// Which of `X-Forwarded-For`, `-Port` and `-Proto` are inserted.
     pub forwarded_headers: BTreeSet<String>,
@@ -144,14 +144,14 @@ pub enum Compare {
     Other,
 }
 
-/// What a policy does with a request. `P` refers to a pool: by name in a wish, by id in the cloud.
+/// What a policy does with a request. `P` is a pool's name when desired, and its id when observed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action<P> {
-    /// Never wished for, only found.
+    /// A rejection. It is only ever observed.
     Reject,
     /// A 308 to this prefix, followed by the request's path and query.
     Redirect(String),
-    /// Any other redirect. Never wished for, only found.
+    /// Any other redirect. It is only ever observed.
     OtherRedirect,
     Forward(P),
 }
@@ -184,7 +184,7 @@ impl<P> Action<P> {
     }
 }
 
-/// Fixed when a pool is created.
+/// A pool's protocol, which is fixed when the pool is created.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum PoolProtocol {
@@ -200,7 +200,7 @@ pub enum PoolProtocol {
 pub struct PoolSettings {
     pub algorithm: Algorithm,
     pub affinity: Option<Affinity>,
-    /// Speak TLS to the members.
+    /// True if the load balancer speaks TLS to the members.
     pub tls: bool,
 }
 

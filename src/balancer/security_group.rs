@@ -28,7 +28,8 @@ pub struct SecurityGroup {
     pub id: Id,
     pub name: String,
     pub description: String,
-    /// All its rules by id. `None` is a rule of any other shape, or for egress.
+    /// All its rules by id. `None` stands for an egress rule, or one of a shape that we never
+    /// write.
     pub rules: Vec<(Id, Option<SecurityGroupRule>)>,
 }
 
@@ -38,7 +39,7 @@ pub struct NetworkPort {
     pub network: Id,
     pub addresses: Vec<IpAddr>,
     pub groups: BTreeSet<Id>,
-    /// Without port security a port takes no groups, and needs none.
+    /// False if port security is off. The port then takes no groups, and needs none.
     pub secured: bool,
     pub revision: Option<u64>,
 }
@@ -59,14 +60,14 @@ pub enum SecurityGroupStep {
     DeleteGroup {
         id: Id,
     },
-    Open {
+    CreateRules {
         group: Id,
-        openings: Vec<SecurityGroupRule>,
+        rules: Vec<SecurityGroupRule>,
     },
     DeleteRule {
         id: Id,
     },
-    /// Refused if the port is no longer at `revision`.
+    /// Sets a port's groups. Neutron refuses this if the port is no longer at `revision`.
     SetGroups {
         port: Id,
         groups: BTreeSet<Id>,
@@ -80,8 +81,8 @@ impl fmt::Display for SecurityGroupStep {
             Self::CreateGroup { name, .. } => write!(f, "create security group {name}"),
             Self::MarkGroup { id, .. } => write!(f, "take over security group {id}"),
             Self::DeleteGroup { id } => write!(f, "delete security group {id}"),
-            Self::Open { openings, .. } => {
-                let ports = openings
+            Self::CreateRules { rules, .. } => {
+                let ports = rules
                     .iter()
                     .map(|SecurityGroupRule { port, from }| format!("{port} to {from}"));
                 write!(f, "open the members' port {}", ports.format(", "))

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::certificate::Certificate;
 
-/// Where and by what a load balancer is built.
+/// The settings that apply when a load balancer or a member is created.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CreateOptions {
     pub subnet: Id,
@@ -21,23 +21,23 @@ pub struct CreateOptions {
     pub availability_zone: Option<String>,
 }
 
-/// Each step holds all that its request needs, so the executor decides nothing.
+/// One write. It holds all that its request needs, so the executor decides nothing.
 ///
-/// In a step that creates something, `id` is a stand-in that later steps of the plan refer to,
-/// until [`Step::created_as`] puts the cloud's id in its place.
+/// In a step that creates something, `id` is a placeholder that later steps of the plan refer to,
+/// until [`Step::created_as`] replaces it with the cloud's id.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
-    /// With whatever children `tree` has.
+    /// Creates the load balancer with all the children in `tree`.
     CreateLoadBalancer {
         tree: Box<LoadBalancer>,
-        site: CreateOptions,
+        options: CreateOptions,
     },
     MarkLoadBalancer {
         id: Id,
         name: String,
         description: String,
     },
-    /// With all its children.
+    /// Deletes the load balancer with all its children.
     DeleteLoadBalancer {
         id: Id,
     },
@@ -174,7 +174,7 @@ pub enum Step {
 
 impl Step {
     /// Whether it is a write to Octavia, which leaves a load balancer pending.
-    pub fn locks(&self) -> bool {
+    pub fn is_for_octavia(&self) -> bool {
         !self.is_for_neutron() && !self.is_for_barbican()
     }
 

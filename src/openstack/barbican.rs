@@ -11,7 +11,7 @@ use super::{Cloud, Error, Service, unless_gone};
 use crate::balancer::{Id, StoredSecret};
 use crate::certificate::Certificate;
 
-/// The most that Barbican gives.
+/// The largest page that Barbican returns.
 const PAGE: usize = 100;
 
 #[derive(Deserialize)]
@@ -105,12 +105,12 @@ impl Cloud {
     }
 }
 
-/// How a listener names a secret.
+/// The URL by which a listener refers to a Barbican secret.
 pub fn reference(endpoint: &Url, id: &Id) -> String {
     locate(id).url(endpoint).into()
 }
 
-/// The host in a reference is Barbican's own idea of itself, often `localhost`: only the id counts.
+/// The id in a secret's reference. Its host is ignored, as Barbican often gives `localhost`.
 pub fn id_in_reference(reference: &str) -> Id {
     let reference = reference.trim_end_matches('/');
     reference

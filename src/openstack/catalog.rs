@@ -18,7 +18,7 @@ pub enum Service {
 }
 
 impl Service {
-    /// Its type in the catalog.
+    /// The service's type in the catalog.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Identity => "identity",
@@ -28,7 +28,7 @@ impl Service {
         }
     }
 
-    /// What stands between the endpoint and a collection.
+    /// The path segments between the endpoint and a collection.
     pub(super) fn prefix(self) -> &'static [&'static str] {
         match self {
             Self::Identity => &["v3"],
@@ -66,7 +66,7 @@ struct Endpoint {
     interface: String,
     region: Option<String>,
     region_id: Option<String>,
-    /// Parsed on use, so that another service's broken URL does no harm.
+    /// The URL as text. It is parsed on use, so that another service's broken URL does no harm.
     url: String,
 }
 
@@ -132,7 +132,7 @@ impl fmt::Display for Endpoint {
     }
 }
 
-/// Catalogs list URLs with and without a path prefix, a version and a final slash.
+/// Removes the version from a URL. Catalogs list URLs with and without a version or a final slash.
 pub fn unversioned(mut url: Url) -> Url {
     let is_version = |segment: &str| {
         let number = segment.strip_prefix('v');

@@ -1,4 +1,4 @@
-//! Failed calls. Each message is complete and free of secrets: there is no source to print.
+//! The errors of calls. Each message is complete and free of secrets, so none has a `source`.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -10,7 +10,7 @@ use url::Url;
 
 use super::{Refusal, Service};
 
-/// A populated create can be a hundred kilobytes. The debug log has it all.
+/// The limit on a body in a message. A populated create can be 100 kB; the debug log has it all.
 const LONGEST_BODY_SHOWN: usize = 4096;
 
 /// What a failure means for the caller.
@@ -26,13 +26,13 @@ pub enum Kind {
     Forbidden,
     NotFound,
     TooLarge,
-    /// Throttled or overloaded, and nothing was done. See [`Error::retry_after`].
+    /// The service is throttled or overloaded, and did nothing. See [`Error::retry_after`].
     Busy,
     /// The provider lacks the feature.
     Unsupported,
     /// Pike has no batch member update.
     BatchMembersRefused,
-    /// Octavia could not fetch a certificate from Barbican, which may pass.
+    /// Octavia could not fetch a certificate from Barbican. This may be transient.
     CertificateUnreadable,
     /// The object has changed since the revision that was named.
     Precondition,
@@ -100,7 +100,7 @@ impl Error {
         }
     }
 
-    /// How long the service asked us to stay away. Further requests to it wait that long anyway.
+    /// How long the service asked us to wait. Further requests to it wait that long anyway.
     pub fn retry_after(&self) -> Option<Duration> {
         match self {
             Self::LogIn(error) => error.retry_after(),
@@ -109,16 +109,16 @@ impl Error {
         }
     }
 
-    /// What the service said when it refused. Empty for any other failure.
-    pub fn cloud_words(&self) -> &str {
+    /// The service's own message, if it refused the call. Empty for any other failure.
+    pub fn service_message(&self) -> &str {
         match self {
-            Self::LogIn(error) => error.cloud_words(),
+            Self::LogIn(error) => error.service_message(),
             Self::Refused { refusal, .. } => &refusal.message,
             _ => "",
         }
     }
 
-    /// The message without the request's body, and without words that may quote from it.
+    /// The message without the request's body, or any text of the service that may quote the body.
     pub fn without_body(&self) -> String {
         let Some(call) = self.call() else {
             return self.to_string();
@@ -165,12 +165,12 @@ pub struct Call {
     pub method: Method,
     pub url: Url,
     pub body: Option<String>,
-    /// The name of this call in the service's logs, once it has answered.
+    /// The id of this call in the service's logs, once it has answered.
     pub request_id: Option<String>,
 }
 
 impl Call {
-    /// The body comes last, where an event that is cut short loses least.
+    /// The end of an error message. The body comes last, as a long event is cut short.
     fn details(&self, fix: Option<&str>) -> String {
         let id = self
             .request_id
@@ -213,7 +213,7 @@ pub(super) fn shorten(text: &str, limit: usize) -> String {
     }
 }
 
-/// rustls's error reaches us only as text, inside layers of `io::Error`.
+/// Advice for a failed connection. rustls's error reaches us only as text, inside `io::Error`s.
 fn connect_fix(cause: &str) -> Option<&'static str> {
     const FIXES: [(&str, &str); 6] = [
         (

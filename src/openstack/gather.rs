@@ -12,19 +12,19 @@ use tracing::debug;
 
 use super::throttle::Priority;
 
-/// A gathering closes once nobody has joined it for this long.
+/// A batch closes once no reader has joined it for this long.
 const LULL: Duration = Duration::from_millis(2);
 
 pub struct Gatherer<T> {
-    /// With fewer readers than this, each is better off alone.
+    /// The number of readers from which one list is cheaper than separate reads.
     quorum: usize,
-    // Apart, so that no edit waits for a list that is queued in the background.
+    // Each priority has its own batch, so that no edit waits for a background list.
     normal: Mutex<Weak<Gathering<T>>>,
     background: Mutex<Weak<Gathering<T>>>,
 }
 
 struct Gathering<T> {
-    /// Set when it closes.
+    /// Whether the batch has enough readers. Set when the batch closes.
     is_quorate: OnceLock<bool>,
     answer: OnceCell<Option<Arc<T>>>,
 }

@@ -19,13 +19,13 @@ use super::transport::Transport;
 use super::{Error, Service};
 use crate::config::{self, Credentials, Named, Reference, Scope};
 
-/// A failed login answers for all who ask this soon after, or who were waiting for it. Otherwise
-/// a hundred load balancers would try a wrong password a hundred times.
+/// How long a failed login's error is returned to other callers, including those already waiting.
+/// Otherwise a hundred load balancers would try a wrong password a hundred times.
 const FAILURE_STANDS_FOR: Duration = Duration::from_secs(1);
 
 const LONGEST_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// Who a token stands for.
+/// The user and project of a token.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity {
     pub user_name: String,
@@ -46,7 +46,7 @@ pub struct Keystone {
     endpoint: Url,
     credentials: Credentials,
     current: watch::Sender<Option<Arc<Session>>>,
-    /// Held for the length of a login.
+    /// The last failed login. The lock is held for the length of a login.
     last_failure: Mutex<Option<(Instant, Error)>>,
 }
 

@@ -7,8 +7,8 @@
 //!                   +-> Keystone --+
 //! ```
 //!
-//! A read is tried again after a passing fault. A write never is, unless its token was refused:
-//! the caller decides from [`Error::kind`].
+//! A read is retried after a transient error. A write is retried only if its token was refused:
+//! otherwise the caller decides from [`Error::kind`].
 
 mod barbican;
 mod catalog;
@@ -59,12 +59,12 @@ use transport::{Answer, Transport};
 /// A read waits no longer than this for a `Retry-After`. Beyond it, the caller reschedules.
 const LONGEST_READ_PAUSE: Duration = Duration::from_secs(5);
 
-/// From how many load balancers on it pays to list those of the whole project.
-const HEADS_FOR_A_LIST: usize = 2;
-/// Likewise for their children, which takes four longer lists.
+/// With this many load balancers to read, it is cheaper to list the whole project.
+const SUMMARIES_FOR_A_LIST: usize = 2;
+/// The same for their children, which takes four longer lists.
 const TREES_FOR_A_LIST: usize = 5;
 
-/// Told of each request sent, with its status if it was answered.
+/// A callback for each request sent, with its status if it was answered.
 pub type CallHook = Arc<dyn Fn(Service, &Method, Option<StatusCode>) + Send + Sync>;
 
 /// A handle to one project of one cloud. Clones share the session and the limits.
@@ -79,7 +79,7 @@ struct Shared {
     resolver: Resolver,
     transport: Transport,
     keystone: Keystone,
-    /// With the time it was last asked for.
+    /// Octavia's API version, with the time at which it was last read.
     version: Mutex<Option<(Version, Instant)>>,
     subnets: Mutex<BTreeMap<Id, Subnet>>,
     summaries: Gatherer<Vec<Summary>>,
@@ -87,7 +87,7 @@ struct Shared {
 }
 
 impl Cloud {
-    /// Touches no network: the first call logs in. Fails only on unusable TLS files.
+    /// Creates the client, which logs in on the first call. Fails only on unusable TLS files.
     pub fn new(config: &Config, on_call: CallHook) -> Result<Self, SetupError> {
         let (config, resolver) = (&config.openstack, Resolver::new(&config.resolver));
         let shared = Shared {
@@ -97,7 +97,7 @@ impl Cloud {
             resolver,
             version: Mutex::default(),
             subnets: Mutex::default(),
-            summaries: Gatherer::new(HEADS_FOR_A_LIST),
+            summaries: Gatherer::new(SUMMARIES_FOR_A_LIST),
             trees: Gatherer::new(TREES_FOR_A_LIST),
         };
         Ok(Self {
@@ -119,7 +119,7 @@ impl Cloud {
         &self.shared.resolver
     }
 
-    /// Who the cloud takes us for. Logs in if need be.
+    /// The user and project of the token. Logs in if need be.
     pub async fn identity(&self) -> Result<Identity, Error> {
         Ok(self.session().await?.identity.clone())
     }
@@ -130,7 +130,7 @@ impl Cloud {
         session.catalog.endpoint(service, &self.shared.config)
     }
 
-    /// Any read. `path` is below the API version, such as `["routers"]`; if it is empty, the
+    /// Sends any GET. `path` is below the API version, such as `["routers"]`. If it is empty, the
     /// answer is the service's version document.
     pub async fn get_json(
         &self,
@@ -153,7 +153,7 @@ impl Cloud {
         self.send(request).await?.field(key)
     }
 
-    /// Succeeds if the object is gone already.
+    /// Sends a DELETE. Succeeds if the object is already gone.
     async fn delete(&self, request: &Request) -> Result<(), Error> {
         unless_gone(self.send(request).await).map(drop)
     }

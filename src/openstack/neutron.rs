@@ -21,7 +21,7 @@ use crate::balancer::{
 const ADDRESSES_PER_QUERY: usize = 80;
 
 impl Cloud {
-    /// Read once: a subnet's network and range never change.
+    /// Reads a subnet. The result is cached, as its network and range never change.
     pub async fn subnet(&self, id: &Id) -> Result<Subnet, Error> {
         if let Some(subnet) = self.shared.subnets.lock().await.get(id) {
             return Ok(subnet.clone());
@@ -41,7 +41,7 @@ impl Cloud {
         Ok(subnet)
     }
 
-    /// A cloud without routers has no such collection, and so none.
+    /// The project's floating IPs. A cloud without routers has no such collection.
     pub async fn floating_ips(&self) -> Result<Vec<FloatingIp>, Error> {
         let listing = Listing::new(Network, &["floatingips"]).fields(&[
             "floating_ip_address",
@@ -109,10 +109,10 @@ impl Cloud {
                     .delete(&Request::delete(Network, &["security-groups", id.as_str()]))
                     .await;
             }
-            SecurityGroupStep::Open { group, openings } => {
-                let rules = openings
+            SecurityGroupStep::CreateRules { group, rules } => {
+                let rules = rules
                     .iter()
-                    .map(|opening| rule_body(group, opening))
+                    .map(|rule| rule_body(group, rule))
                     .collect_vec();
                 Request::post(
                     Network,
@@ -155,7 +155,7 @@ impl Cloud {
             .into())
     }
 
-    /// Attaches it to `port`, or detaches it.
+    /// Attaches the floating IP to `port`, or detaches it.
     pub(super) async fn move_floating_ip(&self, id: &Id, port: Option<&Id>) -> Result<(), Error> {
         self.update_floating_ip(id, json!({"port_id": port})).await
     }
@@ -183,7 +183,7 @@ impl Cloud {
         self.send(&request).await.map(drop)
     }
 
-    /// The caller checks `filter` again.
+    /// Lists the ports that match one of the values. The caller checks `filter` again.
     async fn ports(
         &self,
         filter: &'static str,
@@ -254,9 +254,7 @@ impl From<WireGroup> for SecurityGroup {
     fn from(wire: WireGroup) -> Self {
         let rules = wire.security_group_rules.iter();
         Self {
-            rules: rules
-                .map(|rule| (rule.id.clone(), rule.opening()))
-                .collect(),
+            rules: rules.map(|rule| (rule.id.clone(), rule.rule())).collect(),
             id: wire.id,
             name: wire.name.unwrap_or_default(),
             description: wire.description.unwrap_or_default(),
@@ -275,7 +273,7 @@ struct WireRule {
 }
 
 impl WireRule {
-    fn opening(&self) -> Option<SecurityGroupRule> {
+    fn rule(&self) -> Option<SecurityGroupRule> {
         let port = self.port_range_min?;
         let from = self
             .remote_ip_prefix
@@ -296,7 +294,7 @@ struct WirePort {
     fixed_ips: Vec<FixedIp>,
     #[serde(default)]
     security_groups: BTreeSet<Id>,
-    /// Absent where it cannot be switched off.
+    /// Absent on a cloud where port security cannot be turned off.
     port_security_enabled: Option<bool>,
     revision_number: Option<u64>,
 }

@@ -33,13 +33,13 @@ impl Listing {
         }
     }
 
-    /// Only objects whose `field` is `value`.
+    /// Keeps only the objects whose `field` is `value`.
     pub fn filter(mut self, field: &'static str, value: &str) -> Self {
         self.filters.push((field, value.to_owned()));
         self.hint(field, value)
     }
 
-    /// A filter that is not a plain field of the objects, so that the caller has to check it.
+    /// Adds a filter that is not a plain field of the objects, so the caller has to check it.
     pub fn hint(mut self, name: &'static str, value: &str) -> Self {
         self.request = self.request.query(name, value);
         self
@@ -51,7 +51,8 @@ impl Listing {
         fields.fold(self, |listing, field| listing.hint("fields", field))
     }
 
-    /// Where an object lacks the field, the server's word stands.
+    /// Whether an object passes the filters. If it lacks a field, the server's filtering is
+    /// trusted.
     fn admits(&self, object: &Value) -> bool {
         let mut filters = self.filters.iter();
         filters.all(|(field, wanted)| object.get(field).is_none_or(|value| value == wanted))
@@ -59,7 +60,7 @@ impl Listing {
 }
 
 impl Cloud {
-    /// The objects of our project. An admin would otherwise see those of all.
+    /// Lists the objects of our project. An admin would otherwise see those of every project.
     pub(super) async fn list_own<T: DeserializeOwned>(
         &self,
         listing: Listing,

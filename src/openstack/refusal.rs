@@ -1,4 +1,4 @@
-//! Reads an answer that says no. One status can mean several things, so the words decide.
+//! Classifies an error response. One status can mean several things, so the message decides.
 
 use std::fmt;
 use std::time::Duration;
@@ -16,7 +16,7 @@ const LONGEST_MESSAGE: usize = 1000;
 /// A mistaken `Retry-After` must not silence the controller for a day.
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
-/// Where Octavia, Neutron, Keystone and Barbican put their words.
+/// The fields in which Octavia, Neutron, Keystone and Barbican put their error messages.
 const MESSAGE_FIELDS: [&str; 4] = [
     "/faultstring",
     "/NeutronError/message",
@@ -29,12 +29,12 @@ pub struct Refusal {
     pub status: StatusCode,
     pub message: String,
     pub retry_after: Option<Duration>,
-    /// Whether the words are in a service's own format, and not a proxy's or a web server's.
+    /// True if the message is in a service's own format, and not a proxy's or a web server's.
     from_service: bool,
 }
 
 impl Refusal {
-    /// `scrub` removes secrets from the words.
+    /// `scrub` removes secrets from the message.
     pub(super) fn new(
         status: StatusCode,
         body: &str,
@@ -129,7 +129,7 @@ impl fmt::Display for Refusal {
     }
 }
 
-/// The header holds seconds or a date.
+/// Parses a `Retry-After` header, which holds seconds or a date.
 pub fn parse_retry_after(header: &str, now: Timestamp) -> Option<Duration> {
     let pause = header.parse().map(Duration::from_secs).ok().or_else(|| {
         let date = jiff::fmt::rfc2822::DateTimeParser::new()

@@ -19,7 +19,7 @@ pub struct Request {
     pub body: Option<Value>,
     /// Neutron applies the request only to this revision of the object.
     pub revision: Option<u64>,
-    /// The answer is a secret's payload: bytes, which no log or error may show.
+    /// True if the answer is a secret's payload, which no log or error may show.
     pub wants_payload: bool,
 }
 

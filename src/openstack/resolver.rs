@@ -26,7 +26,7 @@ pub struct Resolver(Arc<Inner>);
 
 struct Inner {
     config: config::Resolver,
-    /// Made on first use, so that a broken resolv.conf troubles only those who need DNS.
+    /// The DNS client. It is made on first use, so a broken resolv.conf matters only if DNS does.
     dns: OnceLock<TokioResolver>,
 }
 
@@ -62,7 +62,7 @@ impl Resolver {
         }))
     }
 
-    /// `host` is as a URL has it.
+    /// Resolves `host`, which is written as in a URL.
     pub async fn resolve(&self, host: &str) -> Result<Resolution, ResolveError> {
         let name = host.trim_end_matches('.').to_lowercase();
         let (addresses, source) = if let Ok(address) = host.trim_matches(['[', ']']).parse() {

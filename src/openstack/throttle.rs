@@ -39,7 +39,7 @@ struct Lane {
     background_door: Mutex<Instant>,
 }
 
-/// Held while the request is in flight.
+/// The permits that a request holds while it is in flight.
 pub struct Admission<'a> {
     // The semaphores are never closed, so an absent permit is one that was not needed.
     _permits: [Option<SemaphorePermit<'a>>; 2],

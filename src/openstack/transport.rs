@@ -24,7 +24,7 @@ use crate::config;
 const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
 const MAX_ANSWER_MIB: usize = 8;
 
-/// Includes resolving, which should fail first and with its own message.
+/// The time to connect. It includes resolving, which should fail first with its own message.
 const CONNECT_TIMEOUT: Duration = DNS_TIMEOUT.saturating_add(Duration::from_secs(4));
 
 /// Apache closes a connection that is idle for 5 s, and a write that races with that is lost.
@@ -47,7 +47,7 @@ pub struct Answer {
 struct Received {
     status: StatusCode,
     headers: HeaderMap,
-    /// `None` if it is over the limit.
+    /// The body, or `None` if it is over the limit.
     body: Option<Vec<u8>>,
 }
 
@@ -268,7 +268,7 @@ fn read_identity((certificate, key): &(config::Pem, config::Pem)) -> Result<Iden
     })
 }
 
-/// The outer errors only say that a request failed.
+/// The innermost error, as the outer ones only say that a request failed.
 fn root_cause(error: &reqwest::Error) -> String {
     let causes = std::iter::successors(error.source(), |&cause| cause.source());
     causes.last().unwrap_or(error).to_string()

@@ -1,15 +1,15 @@
-//! The floating IP.
+//! Plans the steps for the floating IP.
 
 use std::net::IpAddr;
 
-use super::script::{Script, Terms};
+use super::builder::{PlanBuilder, StepMeta};
 use super::{Context, Readiness, Stage, Urgency};
 use crate::balancer::{
     Address, Desired, FloatingIp, Id, Mark, Observed, Origin, Step, Summary, legacy, mark,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum AddressError {
     #[error(
         "the project holds no floating IP {0}: allocate it first, or remove the floatingip annotation"
     )]
@@ -42,8 +42,8 @@ pub(super) struct AddressPlan<'a> {
     desired: &'a Desired,
     observed: &'a Observed,
     wanted: Wanted<'a>,
-    refusal: Option<Refusal>,
-    /// Ours, and of no more use.
+    address_error: Option<AddressError>,
+    /// Our floating IPs that are no longer needed.
     surplus: Vec<&'a FloatingIp>,
 }
 
@@ -55,44 +55,44 @@ impl<'a> AddressPlan<'a> {
             desired,
             observed,
             wanted,
-            refusal: None,
+            address_error: None,
             surplus,
         };
         match plan.want() {
             Ok(wanted) => plan.wanted = wanted,
-            Err(refusal) => {
+            Err(address_error) => {
                 // The published address was detached to make room for the one that is refused.
                 let published = |ip: &&FloatingIp| context.published.contains(&ip.address);
                 let detached = plan.allocated().filter(|_| observed.attached().is_none());
                 plan.wanted = detached
                     .filter(published)
                     .map_or(Wanted::AsItIs, Wanted::Existing);
-                plan.refusal = Some(refusal);
+                plan.address_error = Some(address_error);
             }
         }
         plan
     }
 
-    fn want(&self) -> Result<Wanted<'a>, Refusal> {
+    fn want(&self) -> Result<Wanted<'a>, AddressError> {
         match self.desired.address {
             Address::Unchanged => Ok(Wanted::AsItIs),
             Address::Internal | Address::InternalBeside(_) => Ok(Wanted::Nothing),
-            _ if self.vip().is_some_and(|vip| vip.is_ipv6()) => Err(Refusal::Ipv6),
+            _ if self.vip().is_some_and(|vip| vip.is_ipv6()) => Err(AddressError::Ipv6),
             Address::Named(address) => self.named(address).map(Wanted::Existing),
             Address::Allocated => match self.allocated() {
                 Some(ip) => Ok(Wanted::Existing(ip)),
                 None => self
                     .context
-                    .site
+                    .options
                     .floating_network
                     .as_ref()
                     .map(Wanted::New)
-                    .ok_or(Refusal::NoNetwork),
+                    .ok_or(AddressError::NoNetwork),
             },
         }
     }
 
-    fn named(&self, address: IpAddr) -> Result<&'a FloatingIp, Refusal> {
+    fn named(&self, address: IpAddr) -> Result<&'a FloatingIp, AddressError> {
         let Context {
             identity,
             owner,
@@ -102,14 +102,14 @@ impl<'a> AddressPlan<'a> {
         let mut held = self.observed.floating_ips.iter();
         let ip = held
             .find(|ip| ip.address == address)
-            .ok_or(Refusal::NotHeld(address))?;
+            .ok_or(AddressError::NotHeld(address))?;
         let reserved = match (&ip.port, Mark::in_description(&ip.description)) {
             (Some(port), _)
                 if self.observed.has_vip_port(port) || abandoned_ports.contains(port) =>
             {
                 false
             }
-            (Some(port), _) => return Err(Refusal::InUse(address, port.clone())),
+            (Some(port), _) => return Err(AddressError::InUse(address, port.clone())),
             (None, _) if self.is_ours(ip) => false,
             (None, Some(mark)) => {
                 !(mark.is_kept()
@@ -121,9 +121,9 @@ impl<'a> AddressPlan<'a> {
             }
         };
         if reserved {
-            Err(Refusal::Reserved(address))
+            Err(AddressError::Reserved(address))
         } else if self.context.reserved.contains(&address) && !self.is_attached(ip) {
-            Err(Refusal::Claimed(address))
+            Err(AddressError::Claimed(address))
         } else {
             Ok(ip)
         }
@@ -146,13 +146,13 @@ impl<'a> AddressPlan<'a> {
         })
     }
 
-    /// Records what must outlive us, and ends public access if none is wanted.
-    pub fn prepare(&mut self, script: &mut Script) {
+    /// Marks each floating IP as kept or not, and ends public access if none is desired.
+    pub fn prepare(&mut self, builder: &mut PlanBuilder) {
         for ip in &self.observed.floating_ips {
             let in_use = self.stays(ip);
             let ours = self.is_ours(ip) && (in_use || !self.observed.is_elsewhere(ip));
-            let marks_before = script.steps.len();
-            if ours && self.keep_marked(ip, in_use, script) == Fate::Release {
+            let marks_before = builder.steps.len();
+            if ours && self.keep_marked(ip, in_use, builder) == Fate::Release {
                 self.surplus.push(ip);
             } else if !ours && self.is_taken_over(ip) {
                 let description = mark::kept(&ip.description);
@@ -160,30 +160,32 @@ impl<'a> AddressPlan<'a> {
                     ip,
                     description.unwrap_or_else(|| self.description(true)),
                     true,
-                    script,
+                    builder,
                 );
             }
             if matches!(self.wanted, Wanted::Nothing) && self.must_go(ip) {
-                let mut terms = Terms::serve(None).at(Stage::Prepare).with(Urgency::Close);
-                if script.steps.len() > marks_before {
-                    terms = terms.after(Readiness::Waiting);
+                let mut meta = StepMeta::serve(None)
+                    .at(Stage::Prepare)
+                    .with(Urgency::Close);
+                if builder.steps.len() > marks_before {
+                    meta = meta.after(Readiness::Waiting);
                 }
-                script.restrictions = detach(ip, terms, script);
+                builder.restrictions = detach(ip, meta, builder);
             }
         }
     }
 
-    /// Whether this named address was allocated for another of our load balancers, whose mark
-    /// would have it released one day.
+    /// Whether this named address was allocated for another of our load balancers. Its old mark
+    /// would get it released later.
     fn is_taken_over(&self, ip: &FloatingIp) -> bool {
         matches!(self.wanted, Wanted::Existing(wanted) if wanted.id == ip.id)
             && Mark::in_description(&ip.description)
                 .is_some_and(|mark| self.context.identity.owns(&mark) && !mark.is_kept())
     }
 
-    pub fn expose(&self, summary: &Summary, script: &mut Script) {
+    pub fn expose(&self, summary: &Summary, builder: &mut PlanBuilder) {
         let port = summary.vip_port.clone().unwrap_or_default();
-        let (says, step) = match self.wanted {
+        let (text, step) = match self.wanted {
             Wanted::Nothing | Wanted::AsItIs => return,
             Wanted::Existing(ip) if self.is_attached(ip) => return,
             Wanted::Existing(ip) => (
@@ -194,7 +196,7 @@ impl<'a> AddressPlan<'a> {
                 },
             ),
             Wanted::New(network) => {
-                let (id, network) = (script.placeholder_id(), network.clone());
+                let (id, network) = (builder.placeholder_id(), network.clone());
                 let description = self.description(self.desired.keep_address);
                 (
                     "allocate a floating IP".to_owned(),
@@ -207,47 +209,48 @@ impl<'a> AddressPlan<'a> {
                 )
             }
         };
-        let mut terms = Terms::serve(None)
+        let mut meta = StepMeta::serve(None)
             .at(Stage::Expose)
-            .after(script.after_routing());
+            .after(builder.after_routing());
         if self.context.is_closing() {
-            terms = terms.after(Readiness::Waiting);
+            meta = meta.after(Readiness::Waiting);
         }
         // An address that has clients elsewhere moves only once every route answers here.
         if matches!(self.wanted, Wanted::Existing(ip) if ip.port.is_some()) {
-            let routes = script.after_all(|planned| planned.urgency == Urgency::Serve);
-            terms = terms.at(Stage::Serve).after(routes);
+            let routes = builder.after_all(|planned| planned.urgency == Urgency::Serve);
+            meta = meta.at(Stage::Serve).after(routes);
         }
         // A port takes one floating IP.
         if let Some(ip) = self.observed.attached() {
-            terms = terms.after(detach(ip, terms, script));
+            meta = meta.after(detach(ip, meta, builder));
         }
-        script.push(terms, says, step);
+        builder.push(meta, text, step);
     }
 
-    pub fn tidy(&self, script: &mut Script) {
-        let moves = script.after_all(|planned| planned.step.is_for_neutron());
+    pub fn tidy(&self, builder: &mut PlanBuilder) {
+        let moves = builder.after_all(|planned| planned.step.is_for_neutron());
         for ip in &self.surplus {
-            release(ip, Terms::tidy(None).after(moves), script);
+            release(ip, StepMeta::tidy(None).after(moves), builder);
         }
     }
 
     /// The address to publish, and why it is not the one that was asked for.
-    pub fn outcome(self) -> (Option<IpAddr>, Option<Refusal>) {
+    pub fn outcome(self) -> (Option<IpAddr>, Option<AddressError>) {
         let attached = self.observed.attached().map(|ip| ip.address);
-        let address = match (&self.wanted, &self.refusal) {
+        let address = match (&self.wanted, &self.address_error) {
             (Wanted::Existing(ip), _) => Some(ip.address),
             (Wanted::New(_), _) => None,
-            (Wanted::Nothing, _) | (_, Some(Refusal::Ipv6)) => self.vip(),
+            (Wanted::Nothing, _) | (_, Some(AddressError::Ipv6)) => self.vip(),
             (Wanted::AsItIs, None) => attached.or(self.vip()),
             // A private address would end up in the public DNS.
             (Wanted::AsItIs, Some(_)) => attached,
         };
-        (address, self.refusal)
+        (address, self.address_error)
     }
 
-    /// Writes into the mark whether the address is kept: the Ingress may vanish without notice.
-    fn keep_marked(&self, ip: &FloatingIp, in_use: bool, script: &mut Script) -> Fate {
+    /// Records in the mark whether the address is kept, as its source may vanish without notice.
+    /// Returns whether the address stays in the project.
+    fn keep_marked(&self, ip: &FloatingIp, in_use: bool, builder: &mut PlanBuilder) -> Fate {
         let annotations_apply =
             !matches!(self.wanted, Wanted::AsItIs) && (in_use || self.is_attached(ip));
         let kept = self.desired.keep_address
@@ -256,7 +259,7 @@ impl<'a> AddressPlan<'a> {
         let current = Mark::in_description(&ip.description)
             .is_some_and(|mark| self.context.identity.wrote(&mark) && mark.is_kept() == kept);
         if !current {
-            mark(ip, self.description(kept), kept, script);
+            mark(ip, self.description(kept), kept, builder);
         }
         if kept || in_use {
             Fate::Stay
@@ -287,7 +290,7 @@ impl<'a> AddressPlan<'a> {
             || legacy::allocated(identity, owner, self.desired.address, self.observed, ip)
     }
 
-    /// It may have been attached by hand under the Go controller, and carry traffic ever since.
+    /// Whether the address may have been attached by hand under the Go controller, and be in use.
     fn predates_us(&self, ip: &FloatingIp) -> bool {
         self.observed
             .load_balancer
@@ -318,12 +321,14 @@ enum Fate {
     Release,
 }
 
-pub(super) fn mark(ip: &FloatingIp, description: String, kept: bool, script: &mut Script) {
+pub(super) fn mark(ip: &FloatingIp, description: String, kept: bool, builder: &mut PlanBuilder) {
     let fate = if kept { "kept" } else { "released" };
-    let says = format!("mark floating IP {} to be {fate} after use", ip.address);
-    script.push(
-        Terms::serve(None).at(Stage::Prepare).with(Urgency::Close),
-        says,
+    let text = format!("mark floating IP {} to be {fate} after use", ip.address);
+    builder.push(
+        StepMeta::serve(None)
+            .at(Stage::Prepare)
+            .with(Urgency::Close),
+        text,
         Step::MarkFloatingIp {
             id: ip.id.clone(),
             description,
@@ -331,12 +336,12 @@ pub(super) fn mark(ip: &FloatingIp, description: String, kept: bool, script: &mu
     );
 }
 
-pub(super) fn release(ip: &FloatingIp, terms: Terms, script: &mut Script) {
-    let says = format!("release floating IP {}", ip.address);
-    script.push(terms, says, Step::ReleaseFloatingIp { id: ip.id.clone() });
+pub(super) fn release(ip: &FloatingIp, meta: StepMeta, builder: &mut PlanBuilder) {
+    let text = format!("release floating IP {}", ip.address);
+    builder.push(meta, text, Step::ReleaseFloatingIp { id: ip.id.clone() });
 }
 
-fn detach(ip: &FloatingIp, terms: Terms, script: &mut Script) -> Readiness {
-    let says = format!("detach floating IP {}", ip.address);
-    script.push(terms, says, Step::DetachFloatingIp { id: ip.id.clone() })
+fn detach(ip: &FloatingIp, meta: StepMeta, builder: &mut PlanBuilder) -> Readiness {
+    let text = format!("detach floating IP {}", ip.address);
+    builder.push(meta, text, Step::DetachFloatingIp { id: ip.id.clone() })
 }

@@ -1,4 +1,4 @@
-//! Which of a listener's policies stands for which route.
+//! Matches a listener's existing policies to its desired routes.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -10,7 +10,7 @@ use crate::balancer::{Id, Listener, Policy, Pool, Route, Rule};
 pub(super) struct Alignment<'a> {
     pub routes: &'a [Route],
     pub policies: &'a [Policy],
-    /// For each route.
+    /// The policy of each route.
     pub places: Vec<Place>,
     /// The policies that no route needs, in the order in which HAProxy runs them.
     pub surplus: Vec<&'a Policy>,
@@ -19,10 +19,10 @@ pub(super) struct Alignment<'a> {
 /// Where a route's policy is, as an index into the listener's policies.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Place {
-    /// It has the route's rules, and HAProxy runs it.
+    /// The policy has the route's rules, and HAProxy runs it.
     Live(usize),
-    /// No request reaches it, and it can be completed.
-    Draft(usize),
+    /// No request reaches the policy, and it can be completed for the route.
+    Reusable(usize),
     Missing,
 }
 
@@ -36,15 +36,15 @@ impl<'a> Alignment<'a> {
                 .is_some_and(|t| !std::mem::replace(t, true))
         };
 
-        let dark = listener.is_some_and(|listener| !listener.config.enabled);
+        let disabled = listener.is_some_and(|listener| !listener.config.enabled);
         let mut live: HashMap<(u8, Vec<&Rule>), usize> = HashMap::new();
         for (index, policy) in policies.iter().enumerate().filter(|(_, p)| p.is_live()) {
             let rules = policy.rules.iter().map(|stored| &stored.rule).sorted();
             let entry = live.entry((policy.config.action.phase(), rules.collect()));
-            // Of equal policies HAProxy runs the first. On a listener that is switched off, the
-            // first is rather a route that outranks the other and still lacks a rule.
+            // HAProxy runs the first of equal policies. On a disabled listener, the first is more
+            // likely a route that outranks the other and still lacks a rule.
             entry
-                .and_modify(|chosen| *chosen = if dark { index } else { *chosen })
+                .and_modify(|chosen| *chosen = if disabled { index } else { *chosen })
                 .or_insert(index);
         }
         let mut places: Vec<_> = routes
@@ -61,9 +61,9 @@ impl<'a> Alignment<'a> {
             .iter()
             .enumerate()
             .filter(|(index, _)| take(*index));
-        let (mut drafts, mut surplus): (Vec<_>, Vec<_>) =
-            unused.partition(|(_, policy)| dark || !policy.is_live());
-        // Several Ingresses build at once, so a draft is first for the route whose target it has.
+        let (mut reusable, mut surplus): (Vec<_>, Vec<_>) =
+            unused.partition(|(_, policy)| disabled || !policy.is_live());
+        // Several sources add routes at once, so a policy goes first to a route with its target.
         let names: HashMap<_, _> = pools.iter().map(|pool| (&pool.id, &pool.name)).collect();
         let has_target = |route: &Route, policy: &Policy| {
             let name = |id| names.get(id).map(ToString::to_string);
@@ -73,14 +73,14 @@ impl<'a> Alignment<'a> {
             for (route, place) in routes.iter().zip(&mut places) {
                 let suits = |policy: &Policy| !strict || has_target(route, policy);
                 if *place == Place::Missing
-                    && let Some(best) = best_draft(&drafts, route, suits)
+                    && let Some(best) = best_reusable(&reusable, route, suits)
                 {
-                    *place = Place::Draft(drafts.remove(best).0);
+                    *place = Place::Reusable(reusable.remove(best).0);
                 }
             }
         }
 
-        surplus.append(&mut drafts);
+        surplus.append(&mut reusable);
         surplus.sort_by_key(|(index, policy)| (policy.config.action.phase(), *index));
         Self {
             routes,
@@ -104,7 +104,7 @@ impl<'a> Alignment<'a> {
         })
     }
 
-    /// The pools that some live policy leads to and is not to. `paired` gives a backend's pool.
+    /// The pools that a live policy forwards to but should not. `paired` maps a name to its pool.
     pub fn outdated(
         &self,
         paired: impl Fn(&str) -> Option<&'a Id>,
@@ -130,9 +130,9 @@ impl<'a> Alignment<'a> {
     }
 }
 
-/// The draft that is furthest along toward `route`.
-fn best_draft(
-    drafts: &[(usize, &Policy)],
+/// The reusable policy that has the most of the route's rules.
+fn best_reusable(
+    reusable: &[(usize, &Policy)],
     route: &Route,
     suits: impl Fn(&Policy) -> bool,
 ) -> Option<usize> {
@@ -143,11 +143,11 @@ fn best_draft(
             && rules.all_unique()
             && suits(policy)
     };
-    let fitting = drafts
+    let fitting = reusable
         .iter()
         .enumerate()
         .filter(|(_, (_, policy))| fits(policy));
-    // Of equals the first, or two routes would take each other's draft each time that one is moved.
+    // Take the first of equals, or two routes would swap policies each time that one is moved.
     fitting
         .min_by_key(|(_, (_, policy))| Reverse(policy.rules.len()))
         .map(|(at, _)| at)

@@ -1,4 +1,4 @@
-//! Which of the project's load balancers is the one.
+//! Chooses which of the project's load balancers belongs to an owner.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -12,11 +12,12 @@ pub enum Choice {
         summary: Box<Summary>,
         duplicates: Vec<Summary>,
     },
-    /// The name belongs to something that we may not touch, as this text explains.
+    /// A load balancer that is not ours has the name. The text says which, and what to do.
     Taken(String),
 }
 
-/// Of several, keeps the one that clients use, else a sound one, else the oldest.
+/// Of several load balancers, prefers the one that clients use, then a healthy one, then the
+/// oldest.
 ///
 /// Without `owner`, nothing but the mark identifies a load balancer.
 pub fn choose(
@@ -54,7 +55,7 @@ pub fn choose(
         namesakes.partition(|summary| legacy::built(identity, owner, summary));
     match (foreign.first(), adoptable.into_iter().min_by_key(rank)) {
         (Some(summary), _) => Choice::Taken(taken(summary)),
-        // Its doubles carry no mark, so they are not ours to delete.
+        // The Go controller's duplicates carry no mark, so they are not ours to delete.
         (None, Some(summary)) => Choice::Ours {
             summary: Box::new(summary),
             duplicates: Vec::new(),

@@ -1,11 +1,11 @@
-//! The fully populated create: as much of the load balancer as fits into one request.
+//! Plans the populated create: as much of the load balancer as fits into one request.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
-use super::script::{Script, Terms};
+use super::builder::{PlanBuilder, StepMeta};
 use super::secrets::Certificates;
-use super::{Context, words};
+use super::{Context, describe};
 use crate::balancer::{
     Action, CreateOptions, Desired, DesiredListener, Feature, Id, Listener, ListenerConfig,
     LoadBalancer, Member, Monitor, Origin, Policy, PolicyConfig, Pool, Port, Route, Step,
@@ -31,16 +31,16 @@ pub(super) fn create(
     context: &Context<'_>,
     desired: &Desired,
     certificates: &BTreeMap<Port, Certificates<'_>>,
-    script: &mut Script,
+    builder: &mut PlanBuilder,
 ) -> LoadBalancer {
     let Context {
         identity, owner, ..
     } = context;
     let summary = Summary {
-        id: script.placeholder_id(),
+        id: builder.placeholder_id(),
         name: identity.load_balancer_name(owner),
         description: identity.load_balancer_description(owner, Origin::Created),
-        vip_port: Some(script.placeholder_id()),
+        vip_port: Some(builder.placeholder_id()),
         ..Summary::default()
     };
     let mut tree = LoadBalancer {
@@ -59,66 +59,69 @@ pub(super) fn create(
             + secrets * CERTIFICATE_BYTES
             + cidrs * CIDR_BYTES;
         if let Some(room) = context.capabilities.body_limit.checked_sub(fixed) {
-            let builder = Builder {
+            let tree_builder = TreeBuilder {
                 context,
                 desired,
-                script,
+                builder,
                 room,
                 full: false,
                 pools: BTreeMap::new(),
             };
-            (tree.listeners, tree.pools) = builder.populate(certificates);
+            (tree.listeners, tree.pools) = tree_builder.populate(certificates);
         }
     }
     let flavor_id = desired
         .flavor_id
         .clone()
-        .or_else(|| context.site.flavor_id.clone());
-    let site = CreateOptions {
+        .or_else(|| context.options.flavor_id.clone());
+    let options = CreateOptions {
         flavor_id,
-        ..context.site.clone()
+        ..context.options.clone()
     };
-    let says = words::create(&tree, desired);
+    let text = describe::create(&tree, desired);
     let stored = certificates.values().map(|it| it.stored).max();
-    script.require(
-        Terms::serve(None).after(stored.unwrap_or_default()),
-        says,
+    builder.require(
+        StepMeta::serve(None).after(stored.unwrap_or_default()),
+        text,
         Step::CreateLoadBalancer {
             tree: Box::new(tree.clone()),
-            site,
+            options,
         },
     );
     tree
 }
 
-/// What these members take in a request's body.
-pub(super) fn members_bytes(members: &BTreeMap<SocketAddr, Weight>, site: &CreateOptions) -> usize {
-    let each = MEMBER_BYTES + site.member_subnet.as_ref().map_or(0, |_| SUBNET_BYTES);
+/// The size of these members in a request's body.
+pub(super) fn members_bytes(
+    members: &BTreeMap<SocketAddr, Weight>,
+    options: &CreateOptions,
+) -> usize {
+    let each = MEMBER_BYTES + options.member_subnet.as_ref().map_or(0, |_| SUBNET_BYTES);
     let ipv6 = members.keys().filter(|it| it.is_ipv6()).count();
     let weighted = members.values().filter(|it| **it != Weight::default());
     members.len() * (each + 15) + ipv6 * (39 - 15) + weighted.count() * WEIGHT_BYTES
 }
 
-struct Builder<'a, 's> {
+struct TreeBuilder<'a, 's> {
     context: &'a Context<'a>,
     desired: &'a Desired,
-    script: &'a mut Script<'s>,
+    builder: &'a mut PlanBuilder<'s>,
     /// The bytes that are left.
     room: usize,
-    /// A route did not fit, so none after it is tried.
+    /// True once a route did not fit. No later route is tried.
     full: bool,
     pools: BTreeMap<&'a str, Pool>,
 }
 
-impl<'a> Builder<'a, '_> {
-    /// Routes go in before members: a route that is left out costs several writes, a pool's members one.
+impl<'a> TreeBuilder<'a, '_> {
+    /// Adds routes before members: a route costs several writes later, and a pool's members one.
     fn populate(
         mut self,
         certificates: &BTreeMap<Port, Certificates<'_>>,
     ) -> (Vec<Listener>, Vec<Pool>) {
         let listeners = self.desired.listeners.iter();
         let mut listeners: Vec<_> = listeners
-            .map(|(port, frontend)| self.listener(*port, frontend, certificates.get(port)))
+            .map(|(port, wanted)| self.listener(*port, wanted, certificates.get(port)))
             .collect();
         for listener in &mut listeners {
             // With a route missing, its requests would reach another backend.
@@ -132,10 +135,10 @@ impl<'a> Builder<'a, '_> {
     fn listener(
         &mut self,
         port: Port,
-        frontend: &'a DesiredListener,
+        wanted: &'a DesiredListener,
         certificates: Option<&Certificates<'_>>,
     ) -> Listener {
-        let mut settings = frontend.settings.clone();
+        let mut settings = wanted.settings.clone();
         let enabled = settings.allowed.is_empty()
             || self.context.capabilities.has(Feature::AllowListInCreate);
         if !enabled {
@@ -145,20 +148,20 @@ impl<'a> Builder<'a, '_> {
             enabled,
             settings,
             certificates: certificates.map(|it| it.ids.clone()).unwrap_or_default(),
-            default_pool: frontend
-                .default_backend
+            default_pool: wanted
+                .default_pool
                 .as_deref()
                 .and_then(|name| self.pool(name)),
         };
-        let policies = frontend
+        let policies = wanted
             .routes
             .iter()
             .map_while(|route| self.policy(route))
             .collect();
         Listener {
-            id: self.script.placeholder_id(),
+            id: self.builder.placeholder_id(),
             port,
-            protocol: frontend.protocol,
+            protocol: wanted.protocol,
             config,
             policies,
             faulty: false,
@@ -185,7 +188,7 @@ impl<'a> Builder<'a, '_> {
         let rules = route.rules.iter().cloned();
         let rules = rules
             .map(|rule| StoredRule {
-                id: self.script.placeholder_id(),
+                id: self.builder.placeholder_id(),
                 rule,
                 faulty: false,
             })
@@ -196,7 +199,7 @@ impl<'a> Builder<'a, '_> {
             namespace: route.namespace.clone(),
         };
         Some(Policy {
-            id: self.script.placeholder_id(),
+            id: self.builder.placeholder_id(),
             config,
             rules,
             faulty: false,
@@ -207,25 +210,25 @@ impl<'a> Builder<'a, '_> {
         if let Some(pool) = self.pools.get(name) {
             return Some(pool.id.clone());
         }
-        let backend = self.desired.pools.get(name)?;
+        let wanted = self.desired.pools.get(name)?;
         self.spend(
             POOL_BYTES
                 + name.len()
-                + backend
+                + wanted
                     .check
                     .as_ref()
                     .and_then(|c| c.path())
                     .map_or(0, str::len),
         )?;
-        let id = self.script.placeholder_id();
-        let check = backend.check.clone();
+        let id = self.builder.placeholder_id();
+        let check = wanted.check.clone();
         let pool = Pool {
             id: id.clone(),
             name: name.to_owned(),
-            protocol: backend.protocol,
-            settings: backend.settings.clone(),
+            protocol: wanted.protocol,
+            settings: wanted.settings.clone(),
             monitor: check.map(|check| Monitor {
-                id: self.script.placeholder_id(),
+                id: self.builder.placeholder_id(),
                 check,
                 faulty: false,
             }),
@@ -236,19 +239,21 @@ impl<'a> Builder<'a, '_> {
     }
 
     fn fill(&mut self, pool: &mut Pool) {
-        let site = self.context.site;
-        if let Some(backend) = self.desired.pools.get(&pool.name)
-            && let Some(room) = self.room.checked_sub(members_bytes(&backend.members, site))
+        let options = self.context.options;
+        if let Some(wanted) = self.desired.pools.get(&pool.name)
+            && let Some(room) = self
+                .room
+                .checked_sub(members_bytes(&wanted.members, options))
         {
             self.room = room;
             let member = |(&address, &weight)| Member {
-                id: Some(self.script.placeholder_id()),
+                id: Some(self.builder.placeholder_id()),
                 address,
                 weight,
-                subnet: site.member_subnet.clone(),
+                subnet: options.member_subnet.clone(),
                 faulty: false,
             };
-            pool.members = backend.members.iter().map(member).collect();
+            pool.members = wanted.members.iter().map(member).collect();
         }
     }
 

@@ -1,14 +1,14 @@
-//! One listener, through the phases of a plan.
+//! Plans the writes to one listener, phase by phase.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::align::Alignment;
+use super::builder::{PlanBuilder, StepMeta};
 use super::policies::{self, Policies, Progress};
 use super::pools::Pools;
 use super::scope::{Scope, Unfinished};
-use super::script::{Script, Terms};
 use super::secrets::{self, Certificates};
-use super::{Context, Readiness, Urgency, words};
+use super::{Context, Readiness, Urgency, describe};
 use crate::balancer::{
     Desired, DesiredListener, Id, ListenerConfig, ListenerProtocol, LoadBalancer, Observed, Policy,
     Port, Route, Step, is_within, mark,
@@ -20,16 +20,16 @@ pub(super) struct ListenerPlan<'a> {
     port: Port,
     protocol: ListenerProtocol,
     load_balancer: &'a LoadBalancer,
-    frontend: Option<&'a DesiredListener>,
+    wanted: Option<&'a DesiredListener>,
     certificates: Certificates<'a>,
     /// Certificates that have to stay until the routes are done.
     departing: Vec<Id>,
     alignment: Alignment<'a>,
-    /// Set while a TLS listener is added beside one that answers: the Ingress that waits for it.
+    /// The source that waits for this TLS listener, while it is added beside one that answers.
     built_for: Option<&'a Name>,
     /// The listener as the steps so far leave it.
     state: Option<State>,
-    /// Surplus policies that those steps have dealt with.
+    /// The surplus policies that the steps so far delete.
     removed: Vec<&'a Id>,
     /// The readiness of a step that follows the listener's create, and all its writes so far.
     created: Readiness,
@@ -64,18 +64,18 @@ impl<'a> ListenerPlan<'a> {
             .iter()
             .map(|(port, it)| (*port, it.protocol));
         let new = |(port, protocol)| {
-            let frontend = desired
+            let wanted = desired
                 .listeners
                 .get(&port)
                 .filter(|it| it.protocol == protocol);
-            let certificates = frontend
+            let certificates = wanted
                 .and(certificates.get(&port))
                 .cloned()
                 .unwrap_or_default();
             Self::new(
                 context,
                 (port, protocol),
-                frontend,
+                wanted,
                 load_balancer,
                 certificates,
             )
@@ -89,7 +89,7 @@ impl<'a> ListenerPlan<'a> {
     fn new(
         context: &'a Context<'a>,
         (port, protocol): (Port, ListenerProtocol),
-        frontend: Option<&'a DesiredListener>,
+        wanted: Option<&'a DesiredListener>,
         load_balancer: &'a LoadBalancer,
         certificates: Certificates<'a>,
     ) -> Self {
@@ -97,7 +97,7 @@ impl<'a> ListenerPlan<'a> {
         let existing = listeners
             .iter()
             .find(|it| (it.port, it.protocol) == (port, protocol));
-        let routes = frontend.map_or(&[][..], |frontend| &frontend.routes);
+        let routes = wanted.map_or(&[][..], |wanted| &wanted.routes);
         let is_added = existing.is_none_or(|it| !it.config.enabled)
             && listeners.iter().any(|it| it.config.enabled);
         Self {
@@ -105,10 +105,10 @@ impl<'a> ListenerPlan<'a> {
             port,
             protocol,
             load_balancer,
-            frontend,
+            wanted,
             departing: Vec::new(),
             alignment: Alignment::new(routes, existing, &load_balancer.pools),
-            built_for: certificates.ingresses.first().copied().filter(|_| is_added),
+            built_for: certificates.sources.first().copied().filter(|_| is_added),
             certificates,
             state: existing.map(|l| State {
                 id: l.id.clone(),
@@ -141,72 +141,72 @@ impl<'a> ListenerPlan<'a> {
 
     /// Keeps the certificates that are no longer wanted until the routes are done.
     pub fn keep_departing(&mut self, observed: &Observed) {
-        if let (Some(frontend), Some(state)) = (self.frontend, &self.state) {
-            self.departing = secrets::departing(frontend, &state.config.certificates, observed);
+        if let (Some(wanted), Some(state)) = (self.wanted, &self.state) {
+            self.departing = secrets::departing(wanted, &state.config.certificates, observed);
         }
     }
 
     /// Deletes the listener, before any later step, if its port is to have another protocol.
     /// Returns whether it did.
-    pub fn vacate_port(&mut self, desired: &Desired, script: &mut Script) -> bool {
-        let is_replaced = self.frontend.is_none() && desired.listeners.contains_key(&self.port);
+    pub fn vacate_port(&mut self, desired: &Desired, builder: &mut PlanBuilder) -> bool {
+        let is_replaced = self.wanted.is_none() && desired.listeners.contains_key(&self.port);
         if is_replaced {
-            let stored = script.after_all(|it| it.step.is_for_barbican());
-            self.delete(Terms::serve(None).after(stored), script);
-            script.prerequisites = script.prerequisites.max(self.written);
+            let stored = builder.after_all(|it| it.step.is_for_barbican());
+            self.delete(StepMeta::serve(None).after(stored), builder);
+            builder.prerequisites = builder.prerequisites.max(self.written);
         }
         is_replaced
     }
 
-    /// Gives the listener exactly the wanted certificates, before any other write. One that is
-    /// lost, or that HAProxy cannot load, would make those fail.
-    pub fn replace_certificates(&mut self, script: &mut Script) {
-        let terms = Terms::serve(None).with(Urgency::Close);
+    /// Sets the desired certificates before any other write. A certificate that is lost, or that
+    /// HAProxy cannot load, would make those writes fail.
+    pub fn replace_certificates(&mut self, builder: &mut PlanBuilder) {
+        let meta = StepMeta::serve(None).with(Urgency::Close);
         let (certificates, stored) = self.wanted_certificates();
-        match self.frontend {
-            Some(_) => self.update(terms.after(stored), script, |it| {
+        match self.wanted {
+            Some(_) => self.update(meta.after(stored), builder, |it| {
                 it.certificates = certificates
             }),
-            None => self.delete(terms, script),
+            None => self.delete(meta, builder),
         }
-        script.prerequisites = script.prerequisites.max(self.written);
+        builder.prerequisites = builder.prerequisites.max(self.written);
     }
 
-    /// A rule that HAProxy cannot parse fails every other write, so a surplus policy with a
-    /// faulty rule goes first. One that is faulty itself is still run, and waits its turn.
-    pub fn remove_poison(&mut self, script: &mut Script) {
-        let is_poison = |policy: &&&Policy| policy.rules.iter().any(|rule| rule.faulty);
+    /// Deletes first the surplus policies with a faulty rule: a rule that HAProxy cannot parse
+    /// fails every other write. A policy that is only faulty itself still runs, and waits its turn.
+    pub fn remove_broken_policies(&mut self, builder: &mut PlanBuilder) {
+        let is_broken = |policy: &&&Policy| policy.rules.iter().any(|rule| rule.faulty);
         if self.state.is_some() {
-            for policy in self.alignment.surplus.iter().rev().filter(is_poison) {
-                let terms = Terms::serve(None).with(Urgency::Close);
-                script.prerequisites = policies::delete(self.port, policy, terms, script);
+            for policy in self.alignment.surplus.iter().rev().filter(is_broken) {
+                let meta = StepMeta::serve(None).with(Urgency::Close);
+                builder.prerequisites = policies::delete(self.port, policy, meta, builder);
                 self.removed.push(&policy.id);
             }
         }
     }
 
-    /// Writes a listener in ERROR again at once: one with TLS since a certificate may be the cause, and
-    /// one with an allow-list since HAProxy may not have got that list.
-    pub fn repair(&mut self, script: &mut Script) {
+    /// Rewrites a listener in ERROR at once if it has TLS, since a certificate may be the cause, or
+    /// an allow-list, since HAProxy may not have received the list.
+    pub fn repair(&mut self, builder: &mut PlanBuilder) {
         let Some(state) = self.state.as_ref().filter(|state| state.faulty) else {
             return;
         };
         if self.terminates_tls() {
-            self.replace_certificates(script);
+            self.replace_certificates(builder);
         } else if state.config.enabled && !state.config.settings.allowed.is_empty() {
-            self.update(Terms::serve(None).with(Urgency::Close), script, |_| {});
+            self.update(StepMeta::serve(None).with(Urgency::Close), builder, |_| {});
         }
     }
 
-    /// Creates the listener switched off, or makes the changes that new routes may count on.
-    pub fn prepare(&mut self, script: &mut Script) {
-        let Some(frontend) = self.frontend else {
+    /// Creates the listener disabled, or makes the changes that new routes may depend on.
+    pub fn prepare(&mut self, builder: &mut PlanBuilder) {
+        let Some(wanted) = self.wanted else {
             return;
         };
-        let mut settings = frontend.settings.clone();
+        let mut settings = wanted.settings.clone();
         let (certificates, stored) = self.wanted_certificates();
         let Some(State { config, .. }) = &self.state else {
-            let (id, faulty) = (script.placeholder_id(), false);
+            let (id, faulty) = (builder.placeholder_id(), false);
             let config = ListenerConfig {
                 enabled: false,
                 settings,
@@ -225,35 +225,35 @@ impl<'a> ListenerPlan<'a> {
                 protocol: self.protocol,
                 config: Box::new(config.clone()),
             };
-            let says = words::new_listener(self.port, self.load_balancer);
-            self.created = script.push(Terms::serve(self.built_for).after(stored), says, step);
+            let text = describe::new_listener(self.port, self.load_balancer);
+            self.created = builder.push(StepMeta::serve(self.built_for).after(stored), text, step);
             (self.written, self.state) = (self.created, Some(State { id, config, faulty }));
             return;
         };
         let allowed = &config.settings.allowed;
         let narrows = config.enabled && !is_within(allowed, &settings.allowed);
-        let mut terms = Terms::serve(self.built_for);
+        let mut meta = StepMeta::serve(self.built_for);
         if narrows {
-            script.restrictions = script.restrictions.max(Readiness::Waiting);
+            builder.restrictions = builder.restrictions.max(Readiness::Waiting);
             if self.context.is_closing() && !is_within(&settings.allowed, allowed) {
-                terms = terms.after(Readiness::Waiting);
+                meta = meta.after(Readiness::Waiting);
             }
         } else if config.enabled {
             // More clients are let in only once the routes that are not for them are gone.
             settings.allowed.clone_from(allowed);
-            terms = terms.with(Urgency::Refresh);
+            meta = meta.with(Urgency::Refresh);
         }
         let gains_one = certificates
             .iter()
             .any(|it| !config.certificates.contains(it));
         let certificates = if gains_one {
             let source = self.certificates.awaited_by.first().copied();
-            terms = Terms::serve(source).after(terms.after.max(stored));
+            meta = StepMeta::serve(source).after(meta.after.max(stored));
             secrets::normalised([&certificates[..], &self.departing].concat())
         } else {
             config.certificates.clone()
         };
-        self.update(terms, script, |config| {
+        self.update(meta, builder, |config| {
             (config.settings, config.certificates) = (settings, certificates)
         });
         if gains_one {
@@ -267,36 +267,36 @@ impl<'a> ListenerPlan<'a> {
         &mut self,
         pools: &mut Pools<'a>,
         tls: &[Self],
-        script: &mut Script,
+        builder: &mut PlanBuilder,
     ) -> HashSet<Id> {
-        let (Some(frontend), Some(State { id, config, .. })) = (self.frontend, &self.state) else {
+        let (Some(wanted), Some(State { id, config, .. })) = (self.wanted, &self.state) else {
             return HashSet::new();
         };
-        let (dark, had_default) = (!config.enabled, config.default_pool.is_some());
-        let before = self.created.max(script.restrictions);
-        let terms = |route: &'a Route| {
-            let terms = Terms::serve(Some(&route.source)).after(before);
+        let (disabled, had_default) = (!config.enabled, config.default_pool.is_some());
+        let before = self.created.max(builder.restrictions);
+        let meta = |route: &'a Route| {
+            let meta = StepMeta::serve(Some(&route.source)).after(before);
             let targets = tls.iter().filter(|_| route.action.pool().is_none());
             match targets.map(|it| it.answers(route)).max() {
-                Some(answers) => terms.after(answers),
-                None if self.built_for.is_some() => terms.with(Urgency::Refresh),
-                None => terms,
+                Some(answers) => meta.after(answers),
+                None if self.built_for.is_some() => meta.with(Urgency::Refresh),
+                None => meta,
             }
         };
         let policies = Policies {
             listener: id,
             port: self.port,
-            dark,
+            disabled,
             default_pool: config.default_pool.as_ref(),
             alignment: &self.alignment,
-            terms: &terms,
+            meta: &meta,
         };
-        let default = frontend.default_backend.as_deref();
+        let default = wanted.default_pool.as_deref();
         let same_default =
             default.map(|name| pools.existing(name)) == config.default_pool.clone().map(Some);
         if same_default
-            && !dark
-            && let Some(progress) = policies.edit_lone_rule(pools, pools.filled(default), script)
+            && !disabled
+            && let Some(progress) = policies.edit_lone_rule(pools, pools.filled(default), builder)
         {
             self.alignment.surplus.clear();
             self.unfinished = progress.unfinished;
@@ -305,41 +305,41 @@ impl<'a> ListenerPlan<'a> {
         let Progress {
             unfinished,
             unblocked,
-            switched_off,
+            disabling,
             unguarded,
-        } = policies.advance(&self.removed, pools, script);
+        } = policies.advance(&self.removed, pools, builder);
         self.unfinished = unfinished;
 
-        let default_pool = default.and_then(|name| pools.ready(name, Urgency::Serve, script));
+        let default_pool = default.and_then(|name| pools.ready(name, Urgency::Serve, builder));
         let routes = self
             .unfinished
             .overlapping(&Scope::default())
             .max(pools.filled(default));
-        if dark {
+        if disabled {
             // A route that is refused or frozen does not keep the port closed.
-            let blocked = unblocked.max(switched_off);
-            let removals = self.remove_routes(pools, script);
-            let terms = Terms::serve(self.built_for).after(before.max(blocked).max(removals));
-            let (default_pool, terms) = match routes {
-                Readiness::Blocked => (None, terms),
-                _ => (default_pool.clone(), terms.after(routes)),
+            let blocked = unblocked.max(disabling);
+            let removals = self.remove_routes(pools, builder);
+            let meta = StepMeta::serve(self.built_for).after(before.max(blocked).max(removals));
+            let (default_pool, meta) = match routes {
+                Readiness::Blocked => (None, meta),
+                _ => (default_pool.clone(), meta.after(routes)),
             };
-            self.update(terms, script, |config| {
+            self.update(meta, builder, |config| {
                 (config.enabled, config.default_pool) = (true, default_pool)
             });
             self.enabled = self.written;
         }
-        let terms = match default.and_then(|name| pools.source(name)) {
-            Some(source) => Terms::serve(Some(source)).after(routes.max(before)),
-            None if had_default => Terms::serve(None).with(Urgency::Refresh).after(routes),
+        let meta = match default.and_then(|name| pools.source(name)) {
+            Some(source) => StepMeta::serve(Some(source)).after(routes.max(before)),
+            None if had_default => StepMeta::serve(None).with(Urgency::Refresh).after(routes),
             // The cluster's default backend takes only what got a 503 so far.
-            None => Terms::serve(None)
+            None => StepMeta::serve(None)
                 .with(Urgency::Refresh)
                 .after(pools.filled(default)),
         };
         let changes =
             (self.state.as_ref()).is_some_and(|it| it.config.default_pool != default_pool);
-        self.update(terms, script, |config| config.default_pool = default_pool);
+        self.update(meta, builder, |config| config.default_pool = default_pool);
         let default = if changes {
             self.written
         } else {
@@ -360,11 +360,11 @@ impl<'a> ListenerPlan<'a> {
         self.enabled.max(certified).max(routes)
     }
 
-    /// From the bottom up, so that no request falls through to a route that is itself to go.
-    /// Returns the readiness of a step that follows them all.
-    pub fn remove_routes(&mut self, pools: &Pools<'a>, script: &mut Script) -> Readiness {
+    /// Deletes the surplus policies from the bottom up, so that no request falls through to another
+    /// surplus policy. Returns the readiness of a step that follows all the deletes.
+    pub fn remove_routes(&mut self, pools: &Pools<'a>, builder: &mut PlanBuilder) -> Readiness {
         let surplus = std::mem::take(&mut self.alignment.surplus);
-        let (Some(_), Some(state)) = (self.frontend, &self.state) else {
+        let (Some(_), Some(state)) = (self.wanted, &self.state) else {
             return Readiness::Ready;
         };
         let mut lower = Unfinished::default();
@@ -376,47 +376,47 @@ impl<'a> ListenerPlan<'a> {
             let source = pool.and_then(|pool| self.context.source_of(pool));
             let source = source.or_else(|| self.context.owner.ingress());
             let scope = Scope::of_policy(policy);
-            let mut terms = Terms::serve(source.as_ref()).with(Urgency::Remove);
+            let mut meta = StepMeta::serve(source.as_ref()).with(Urgency::Remove);
             if state.config.enabled && policy.is_live() {
                 let successors = self.unfinished.overlapping(&scope);
                 let is_open = pool.is_some_and(|pool| !pool.members.is_empty());
                 // A full quota refuses the route's successor until the route itself has gone.
-                if !(is_open && script.obstacles.lacks_room_for_routes(terms.source)) {
-                    terms = terms.after(successors);
+                if !(is_open && builder.obstacles.lacks_room_for_routes(meta.source)) {
+                    meta = meta.after(successors);
                 }
                 // Its requests go on to the route behind it, which may count on a restriction.
-                terms = terms.after(script.restrictions);
-                terms = terms.after(lower.overlapping(&scope));
+                meta = meta.after(builder.restrictions);
+                meta = meta.after(lower.overlapping(&scope));
             }
-            lower.add(scope, policies::delete(self.port, policy, terms, script));
+            lower.add(scope, policies::delete(self.port, policy, meta, builder));
         }
         lower.overlapping(&Scope::default())
     }
 
     /// Widens the allow-list and drops the certificates that are no longer used, or closes the port.
-    pub fn finish(&mut self, script: &mut Script) {
-        let terms = Terms::serve(None).with(Urgency::Refresh);
-        let (Some(frontend), Some(State { config, .. })) = (self.frontend, &self.state) else {
-            let terms = if script.obstacles.all_frozen {
-                terms
+    pub fn finish(&mut self, builder: &mut PlanBuilder) {
+        let meta = StepMeta::serve(None).with(Urgency::Refresh);
+        let (Some(wanted), Some(State { config, .. })) = (self.wanted, &self.state) else {
+            let meta = if builder.obstacles.all_frozen {
+                meta
             } else {
-                terms.with(Urgency::Remove)
+                meta.with(Urgency::Remove)
             };
-            // A port that is to close gets no guards, so it does not outlast one that is refused.
-            let after = match script.after_all(|it| it.urgency == Urgency::Close) {
+            // A port that is to close gets no guards, so it closes at once if a guard is refused.
+            let after = match builder.after_all(|it| it.urgency == Urgency::Close) {
                 Readiness::Blocked if self.terminates_tls() => Readiness::Ready,
-                _ => script.after_routing(),
+                _ => builder.after_routing(),
             };
-            return self.delete(terms.after(after), script);
+            return self.delete(meta.after(after), builder);
         };
         let (certificates, _) = self.wanted_certificates();
-        let after = match config.settings == frontend.settings {
+        let after = match config.settings == wanted.settings {
             true if self.departing.is_empty() => Readiness::Ready,
-            false if self.context.is_closing() => script.after_routing().max(Readiness::Waiting),
-            _ => script.after_routing(),
+            false if self.context.is_closing() => builder.after_routing().max(Readiness::Waiting),
+            _ => builder.after_routing(),
         };
-        self.update(terms.after(after), script, |config| {
-            (config.settings, config.certificates) = (frontend.settings.clone(), certificates)
+        self.update(meta.after(after), builder, |config| {
+            (config.settings, config.certificates) = (wanted.settings.clone(), certificates)
         });
     }
 
@@ -427,28 +427,28 @@ impl<'a> ListenerPlan<'a> {
 
     fn update(
         &mut self,
-        terms: Terms,
-        script: &mut Script,
+        meta: StepMeta,
+        builder: &mut PlanBuilder,
         edit: impl FnOnce(&mut ListenerConfig),
     ) {
         let Some(state) = &mut self.state else { return };
         let from = state.config.clone();
         edit(&mut state.config);
         if std::mem::take(&mut state.faulty) || from != state.config {
-            let says = words::listener(self.port, &from, &state.config);
+            let text = describe::listener(self.port, &from, &state.config);
             let step = Step::UpdateListener {
                 id: state.id.clone(),
                 from: Box::new(from),
                 to: Box::new(state.config.clone()),
             };
-            self.written = script.push(terms.after(self.written), says, step);
+            self.written = builder.push(meta.after(self.written), text, step);
         }
     }
 
-    fn delete(&mut self, terms: Terms, script: &mut Script) {
+    fn delete(&mut self, meta: StepMeta, builder: &mut PlanBuilder) {
         if let Some(State { id, .. }) = self.state.take() {
-            let says = format!("close port {}", self.port);
-            self.written = script.push(terms, says, Step::DeleteListener { id });
+            let text = format!("close port {}", self.port);
+            self.written = builder.push(meta, text, Step::DeleteListener { id });
         }
     }
 }

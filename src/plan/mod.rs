@@ -1,7 +1,7 @@
-//! The state machine: from what is wanted and what is there to the writes in between.
+//! Plans the writes that take a load balancer from its observed to its desired state.
 //!
-//! Its position is never stored. It follows from [`Observed`], so whoever is interrupted only has
-//! to plan again. The order of the steps keeps one promise: after each of them, every request is
+//! No progress is stored: it follows from [`Observed`], so after an interruption it is enough to
+//! plan again. The order of the steps keeps one promise: after each of them, every request is
 //! routed as it was before the change, or as it will be after it.
 //!
 //! 1. End public access that is no longer wanted.
@@ -18,8 +18,10 @@
 
 mod address;
 mod align;
+mod builder;
 mod choose;
 mod create;
+mod describe;
 mod listeners;
 mod pairing;
 mod policies;
@@ -27,18 +29,16 @@ mod pools;
 mod removal;
 mod revoke;
 mod scope;
-mod script;
 mod secrets;
 pub mod security_group;
-mod words;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::net::IpAddr;
 
-pub use address::Refusal;
+pub use address::AddressError;
+pub use builder::{Obstacles, Planned, Readiness, RefusedStep, Stage, StepKey, Urgency};
 pub use choose::{Choice, choose};
 pub use removal::{ReclaimPolicy, removal};
-pub use script::{Obstacles, Planned, Readiness, RefusedStep, Stage, StepKey, Urgency};
 
 use crate::balancer::{
     Capabilities, CreateOptions, Desired, Id, Identity, LoadBalancer, Observed, Owner, Pool,
@@ -46,26 +46,26 @@ use crate::balancer::{
 };
 use crate::model::Name;
 use address::AddressPlan;
+use builder::{PlanBuilder, StepMeta};
 use listeners::ListenerPlan;
 use pools::Pools;
-use script::{Script, Terms};
 
 /// What a plan depends on besides the desired and the observed state.
 #[derive(Clone, Copy, Debug)]
 pub struct Context<'a> {
     pub identity: &'a Identity,
     pub owner: &'a Owner,
-    pub site: &'a CreateOptions,
+    pub options: &'a CreateOptions,
     pub capabilities: &'a Capabilities,
-    /// The addresses in the statuses of its Ingresses.
+    /// The addresses that are published in the statuses of its sources.
     pub published: &'a BTreeSet<IpAddr>,
-    /// Clients may depend on the load balancer that is there now.
+    /// True if clients may depend on the existing load balancer.
     pub has_served: bool,
-    /// VIP ports of load balancers that all their Ingresses have left for this one.
+    /// The VIP ports of load balancers whose sources have all moved to this one.
     pub abandoned_ports: &'a [Id],
     /// The floating IPs that other load balancers are about to take.
     pub reserved: &'a BTreeSet<IpAddr>,
-    /// By pool.
+    /// The members that must leave at once, by pool.
     pub revocations: &'a BTreeMap<Id, Revocation>,
     /// The existing pools whose Service has a guard that this load balancer does not enforce.
     pub guarded_pools: &'a BTreeSet<Id>,
@@ -80,9 +80,9 @@ impl Context<'_> {
             .any(|it| *it == Revocation::Closed)
     }
 
-    /// The Ingress whose pool it is.
+    /// The source that a pool is for.
     fn source_of(&self, pool: &Pool) -> Option<Name> {
-        pool.ingress().or_else(|| self.owner.ingress())
+        pool.source().or_else(|| self.owner.ingress())
     }
 }
 
@@ -91,11 +91,11 @@ pub struct Plan {
     pub steps: Vec<Planned>,
     /// Why the steps stop short of the desired state.
     pub hold: Option<Hold>,
-    /// Why the floating IP that is wanted cannot be had.
-    pub refusal: Option<Refusal>,
-    /// What to publish on each Ingress, once [`Plan::is_programmed`] holds for it.
+    /// Why the desired floating IP cannot be used.
+    pub address_error: Option<AddressError>,
+    /// The address to publish on each source, once [`Plan::is_programmed`] holds for it.
     pub address: Option<IpAddr>,
-    /// The write that Octavia has accepted and not finished. The steps take it for done.
+    /// The write that Octavia has accepted and not finished. The steps assume that it succeeds.
     pub in_flight: Option<Planned>,
 }
 
@@ -106,21 +106,21 @@ impl Plan {
         self.lacks(is_left)
     }
 
-    /// Whether the routes of this Ingress are in place, whatever is left to do for others.
+    /// Whether the routes of this source are in place, whatever is left to do for others.
     pub fn is_programmed(&self, ingress: &Name) -> bool {
         self.lacks(|planned| match (planned.urgency, &planned.source) {
             (Urgency::Drop | Urgency::Refresh, _) | (Urgency::Remove, None) => false,
-            // The route goes on answering until another Ingress's can take over.
+            // The route goes on answering until another source's route can take over.
             (Urgency::Remove, _) if planned.readiness == Readiness::Blocked => false,
             (_, source) => source.as_ref().is_none_or(|source| source == ingress),
         })
     }
 
-    /// Whether nothing but tidying is left to do for this Ingress.
+    /// Whether nothing but tidying is left to do for this source.
     pub fn is_done_with(&self, ingress: &Name) -> bool {
         self.lacks(|planned| match &planned.source {
             Some(source) => source == ingress && planned.stage != Stage::Tidy,
-            // A redirect does not tell whose it is.
+            // An existing redirect does not record its source.
             None => planned.urgency == Urgency::Remove && planned.readiness != Readiness::Blocked,
         })
     }
@@ -160,26 +160,26 @@ pub enum Hold {
 }
 
 impl Hold {
-    /// Whether it ends by itself.
+    /// Whether the hold ends by itself.
     pub fn is_passing(&self) -> bool {
         matches!(self, Self::Busy(_))
     }
 }
 
 pub fn plan(context: &Context<'_>, desired: &Desired, observed: &Observed) -> Plan {
-    let mut script = Script::new(context.obstacles);
+    let mut builder = PlanBuilder::new(context.obstacles);
     let existing = observed.load_balancer.as_ref();
     if let Some(why) = desired.objection {
-        return script.held(Hold::Unadopted(why));
+        return builder.held(Hold::Unadopted(why));
     }
     let mut address = AddressPlan::new(context, desired, observed);
-    address.prepare(&mut script);
+    address.prepare(&mut builder);
 
-    // A group's load balancer must still lose the routes of those who have left it.
+    // A group's load balancer must still lose the routes of the sources that have left it.
     let alone = matches!(context.owner, Owner::Ingress { .. });
     let lost_certificate = secrets::is_one_lost(observed);
     if desired.oversized && (alone || existing.is_none()) {
-        let mut plan = script.held(Hold::Oversized);
+        let mut plan = builder.held(Hold::Oversized);
         if takes_writes(observed) {
             let (unguarded, after) = (&HashSet::new(), Readiness::Ready);
             revoke::prepend(&mut plan, context, desired, observed, unguarded, after);
@@ -190,26 +190,26 @@ pub fn plan(context: &Context<'_>, desired: &Desired, observed: &Observed) -> Pl
         && let Some(verdict) = unusable(context, desired, summary)
     {
         return match verdict {
-            Unusable::Hold(hold) => script.held(hold),
+            Unusable::Hold(hold) => builder.held(hold),
             Unusable::Replace(why) => {
                 let id = summary.id.clone();
-                let says = format!("delete load balancer {id} to build it anew: {why}");
-                let terms = Terms::serve(None).after(script.after_all(|_| true));
-                script.push(terms, says, Step::DeleteLoadBalancer { id: id.clone() });
-                script.held(Hold::Busy(id))
+                let text = format!("delete load balancer {id} to build it anew: {why}");
+                let meta = StepMeta::serve(None).after(builder.after_all(|_| true));
+                builder.push(meta, text, Step::DeleteLoadBalancer { id: id.clone() });
+                builder.held(Hold::Busy(id))
             }
         };
     }
     if let Some(lb) = existing.filter(|_| lost_certificate && desired.awaits_certificate) {
-        return script.held(Hold::LostCertificate(lb.summary.id.clone()));
+        return builder.held(Hold::LostCertificate(lb.summary.id.clone()));
     }
 
-    let certificates = secrets::store(context, desired, observed, &mut script);
+    let certificates = secrets::store(context, desired, observed, &mut builder);
     let created;
     let load_balancer = match existing {
         Some(load_balancer) => load_balancer,
         None => {
-            created = create::create(context, desired, &certificates, &mut script);
+            created = create::create(context, desired, &certificates, &mut builder);
             &created
         }
     };
@@ -219,39 +219,39 @@ pub fn plan(context: &Context<'_>, desired: &Desired, observed: &Observed) -> Pl
         observed,
         load_balancer,
         &mut listeners,
-        &mut script,
+        &mut builder,
     );
-    listeners.retain_mut(|it| !it.vacate_port(desired, &mut script));
+    listeners.retain_mut(|it| !it.vacate_port(desired, &mut builder));
     let (pools, unguarded) = serve(
         context,
         desired,
         observed,
         load_balancer,
         listeners,
-        &mut script,
+        &mut builder,
     );
-    address.expose(&load_balancer.summary, &mut script);
+    address.expose(&load_balancer.summary, &mut builder);
 
-    pools.tidy(&mut script);
-    let serving = script.after_all(|planned| planned.urgency == Urgency::Serve);
-    for twin in observed
+    pools.tidy(&mut builder);
+    let serving = builder.after_all(|planned| planned.urgency == Urgency::Serve);
+    for duplicate in observed
         .duplicates
         .iter()
         .filter(|it| !it.status.is_pending())
     {
-        let id = twin.id.clone();
-        let says = format!("delete load balancer {id}, a duplicate");
-        let terms = Terms::tidy(None).after(serving);
-        script.push(terms, says, Step::DeleteLoadBalancer { id });
+        let id = duplicate.id.clone();
+        let text = format!("delete load balancer {id}, a duplicate");
+        let meta = StepMeta::tidy(None).after(serving);
+        builder.push(meta, text, Step::DeleteLoadBalancer { id });
     }
     let used: Vec<_> = certificates.values().flat_map(|it| &it.ids).collect();
-    secrets::tidy(context, observed, &used, &mut script);
-    address.tidy(&mut script);
+    secrets::tidy(context, observed, &used, &mut builder);
+    address.tidy(&mut builder);
 
-    let (address, refusal) = address.outcome();
+    let (address, address_error) = address.outcome();
     let mut plan = Plan {
-        steps: script.steps,
-        refusal,
+        steps: builder.steps,
+        address_error,
         address,
         ..Plan::default()
     };
@@ -259,7 +259,7 @@ pub fn plan(context: &Context<'_>, desired: &Desired, observed: &Observed) -> Pl
     plan
 }
 
-/// Only the steps that take members away, for a load balancer whose routes are not known.
+/// Plans only the revocations, for a load balancer whose routes are not known.
 pub fn revocations(context: &Context<'_>, observed: &Observed) -> Plan {
     let mut plan = Plan::default();
     if takes_writes(observed) {
@@ -284,42 +284,42 @@ fn takes_writes(observed: &Observed) -> bool {
 }
 
 /// Repairs what would make every other write fail, and marks the load balancer. Returns the
-/// readiness of the steps that take away.
+/// readiness of the revocations.
 fn repair(
     context: &Context<'_>,
     observed: &Observed,
     load_balancer: &LoadBalancer,
     listeners: &mut [ListenerPlan<'_>],
-    script: &mut Script,
+    builder: &mut PlanBuilder,
 ) -> Readiness {
     if secrets::is_one_lost(observed) {
         for listener in listeners.iter_mut().filter(|it| it.terminates_tls()) {
-            listener.replace_certificates(script);
+            listener.replace_certificates(builder);
         }
     }
     for listener in &mut *listeners {
-        listener.remove_poison(script);
+        listener.remove_broken_policies(builder);
     }
     // A certificate that HAProxy rejects may be why the policy cannot be removed.
-    let poison = script.prerequisites;
-    if poison == Readiness::Blocked {
-        script.prerequisites = Readiness::Ready;
+    let broken = builder.prerequisites;
+    if broken == Readiness::Blocked {
+        builder.prerequisites = Readiness::Ready;
     }
     for listener in listeners {
-        listener.repair(script);
+        listener.repair(builder);
     }
-    script.prerequisites = script.prerequisites.max(poison);
-    let repairs = script.prerequisites;
-    mark(context, load_balancer, script);
+    builder.prerequisites = builder.prerequisites.max(broken);
+    let repairs = builder.prerequisites;
+    mark(context, load_balancer, builder);
     match repairs {
-        _ if !takes_writes(observed) => script.prerequisites,
-        // Taking away is worth a try even so.
+        _ if !takes_writes(observed) => builder.prerequisites,
+        // A revocation is worth trying even if a repair is blocked.
         Readiness::Blocked => Readiness::Ready,
         repairs => repairs,
     }
 }
 
-/// Everything else inside Octavia that changes how a request is answered. Also returns the pools
+/// Plans the other Octavia writes that change how a request is answered. Also returns the pools
 /// that are to be emptied, because their routes cannot be guarded or removed.
 fn serve<'a>(
     context: &'a Context<'a>,
@@ -327,14 +327,14 @@ fn serve<'a>(
     observed: &Observed,
     load_balancer: &'a LoadBalancer,
     mut listeners: Vec<ListenerPlan<'a>>,
-    script: &mut Script,
+    builder: &mut PlanBuilder,
 ) -> (Pools<'a>, HashSet<Id>) {
     let tls_count = listeners.partition_point(ListenerPlan::terminates_tls);
     let (tls, plain) = listeners.split_at_mut(tls_count);
     if plain.iter().any(ListenerPlan::drops_redirects) {
         tls.iter_mut().for_each(|it| it.keep_departing(observed));
     }
-    listeners.iter_mut().for_each(|it| it.prepare(script));
+    listeners.iter_mut().for_each(|it| it.prepare(builder));
 
     let alignments: BTreeMap<_, _> = listeners.iter().map(ListenerPlan::alignment).collect();
     let pairs = pairing::pair(context, desired, load_balancer, &alignments);
@@ -352,32 +352,32 @@ fn serve<'a>(
         load_balancer,
         pairs,
         (&awaiting_guard, &outdated),
-        script,
+        builder,
     );
 
     let mut unguarded = HashSet::new();
     let (tls, plain) = listeners.split_at_mut(tls_count);
     unguarded.extend(
         tls.iter_mut()
-            .flat_map(|it| it.route(&mut pools, &[], script)),
+            .flat_map(|it| it.route(&mut pools, &[], builder)),
     );
     unguarded.extend(
         plain
             .iter_mut()
-            .flat_map(|it| it.route(&mut pools, tls, script)),
+            .flat_map(|it| it.route(&mut pools, tls, builder)),
     );
     // A route's requests go on to the pool behind it, which may have to be emptied first.
     let is_open = |it: &Pool| unguarded.contains(&it.id) && !it.members.is_empty();
     if context.is_closing() || load_balancer.pools.iter().any(is_open) {
-        script.restrictions = script.restrictions.max(Readiness::Waiting);
+        builder.restrictions = builder.restrictions.max(Readiness::Waiting);
     }
     for listener in &mut listeners {
-        listener.remove_routes(&pools, script);
+        listener.remove_routes(&pools, builder);
     }
-    listeners.iter_mut().rev().for_each(|it| it.finish(script));
-    if script.after_all(|_| true) == Readiness::Blocked {
-        unguarded.extend(abandoned_pools(desired, observed, &pools, script));
-        let blocked = (script.steps.iter()).filter(|it| it.readiness == Readiness::Blocked);
+    listeners.iter_mut().rev().for_each(|it| it.finish(builder));
+    if builder.after_all(|_| true) == Readiness::Blocked {
+        unguarded.extend(abandoned_pools(desired, observed, &pools, builder));
+        let blocked = (builder.steps.iter()).filter(|it| it.readiness == Readiness::Blocked);
         let kept_open = blocked.filter_map(|it| pool_left_by(it, observed));
         unguarded.extend(
             kept_open
@@ -388,8 +388,8 @@ fn serve<'a>(
     (pools, unguarded)
 }
 
-/// The pool whose present members the step would keep some requests from. Guards are written for
-/// the desired routes only, so they do not hold for those requests.
+/// The pool whose present members this step would stop some requests from reaching. Guards are
+/// written for the desired routes only, so they do not cover those requests.
 fn pool_left_by<'a>(planned: &'a Planned, observed: &'a Observed) -> Option<&'a Id> {
     let listeners = observed.listeners().iter().filter(|it| it.config.enabled);
     let mut live = listeners
@@ -411,15 +411,15 @@ fn pool_left_by<'a>(planned: &'a Planned, observed: &'a Observed) -> Option<&'a 
     }
 }
 
-/// The pools in use that no one asks for any more. Their routes go only once those that take over
-/// are in place, which a blocked step prevents.
+/// The routed pools that are no longer desired. Their routes are deleted only once the routes that
+/// take over are in place, which a blocked step prevents.
 fn abandoned_pools(
     desired: &Desired,
     observed: &Observed,
     pools: &Pools,
-    script: &Script,
+    builder: &PlanBuilder,
 ) -> Vec<Id> {
-    let blocked = (script.steps.iter()).filter(|it| it.readiness == Readiness::Blocked);
+    let blocked = (builder.steps.iter()).filter(|it| it.readiness == Readiness::Blocked);
     let removals = blocked.filter_map(|planned| match &planned.step {
         Step::DeletePolicy { id } => Some(id),
         _ => None,
@@ -435,14 +435,14 @@ fn abandoned_pools(
         let is_unused = !used.contains(&pool.id)
             && !observed.is_shared(&pool.id)
             && !desired.pools.contains_key(&pool.name);
-        (pool.ingress()).is_some_and(|it| is_unused || !desired.ingresses.contains(&it))
+        (pool.source()).is_some_and(|it| is_unused || !desired.sources.contains(&it))
     };
     let abandoned = observed.routed_pools().filter(is_abandoned);
     abandoned.map(|pool| pool.id.clone()).collect()
 }
 
 /// Adopts the load balancer, or follows a new `cluster-name` or `ingress.class`.
-fn mark(context: &Context<'_>, load_balancer: &LoadBalancer, script: &mut Script) {
+fn mark(context: &Context<'_>, load_balancer: &LoadBalancer, builder: &mut PlanBuilder) {
     let Context {
         identity, owner, ..
     } = context;
@@ -458,9 +458,9 @@ fn mark(context: &Context<'_>, load_balancer: &LoadBalancer, script: &mut Script
         description: identity.load_balancer_description(owner, load_balancer.origin()),
     };
     // Only its place on the VIP port shows that an unmarked floating IP is the Go controller's.
-    let addresses = script.after_all(|planned| planned.step.is_for_neutron());
-    let says = format!("{verb} load balancer {}", summary.id);
-    script.require(Terms::serve(None).after(addresses), says, step);
+    let addresses = builder.after_all(|planned| planned.step.is_for_neutron());
+    let text = format!("{verb} load balancer {}", summary.id);
+    builder.require(StepMeta::serve(None).after(addresses), text, step);
 }
 
 enum Unusable {
@@ -471,7 +471,7 @@ enum Unusable {
 fn unusable(context: &Context<'_>, desired: &Desired, summary: &Summary) -> Option<Unusable> {
     let id = summary.id.clone();
     let other_provider = context
-        .site
+        .options
         .provider
         .as_ref()
         .is_some_and(|name| *name != summary.provider);

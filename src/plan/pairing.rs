@@ -1,4 +1,4 @@
-//! Which pool stands for which backend.
+//! Pairs each desired pool with an existing pool.
 //!
 //! A pool is known by its members and by the routes that use it, not only by its name. So the Go
 //! controller's pools are reused, and pointing routes at another Service is one member update.
@@ -11,15 +11,15 @@ use super::scope::{Scope, Unfinished};
 use super::{Context, Readiness};
 use crate::balancer::{Desired, DesiredPool, Id, LoadBalancer, Pool, Port, Revocation, mark};
 
-/// The pool of one backend.
+/// The existing pool that is paired with a desired one.
 #[derive(Clone, Copy)]
 pub(super) struct Pair<'a> {
     pub pool: &'a Pool,
-    /// Requests reach the pool now.
+    /// True if requests reach the pool now.
     pub in_use: bool,
 }
 
-/// The pools by the names of their backends.
+/// Returns the pairs, by the name of the desired pool.
 pub(super) fn pair<'a>(
     context: &Context<'_>,
     desired: &'a Desired,
@@ -38,11 +38,11 @@ pub(super) fn pair<'a>(
     let by_use = |pool: &'a Pool| traffic.wanted_by_users(pool).flatten().collect::<Vec<_>>();
 
     pairing.pass(by_name, same_servers);
-    pairing.pass(by_use, |pool, backend| {
-        !load_balancer.is_shared(&pool.id) && same_servers(pool, backend)
+    pairing.pass(by_use, |pool, wanted| {
+        !load_balancer.is_shared(&pool.id) && same_servers(pool, wanted)
     });
     pairing.pass_by_members(load_balancer);
-    // Once all its pods have been replaced, only its name tells a pool's Service.
+    // Once all its pods have been replaced, only a pool's name identifies its Service.
     pairing.pass(by_name, |pool, _| {
         matches!(context.revocations.get(&pool.id), Some(Revocation::Stale(it)) if it.len() == pool.members.len())
     });
@@ -50,13 +50,13 @@ pub(super) fn pair<'a>(
         traffic.wanted_by_users(pool).next().is_none()
     });
     // New members for a pool in use repoint all its routes at once. A request that is yet to move
-    // to another route would meet a backend that was never meant for it.
-    pairing.pass(by_use, |pool, backend| {
+    // to another route would then reach a backend that was never meant for it.
+    pairing.pass(by_use, |pool, wanted| {
         let check = pool.monitor.as_ref().map(|monitor| &monitor.check);
         traffic.wanted_by_users(pool).count() == 1
             && !traffic.unsettled.contains(&pool.id)
             && !load_balancer.is_shared(&pool.id)
-            && check.is_none_or(|check| backend.check.as_ref() == Some(check))
+            && check.is_none_or(|check| wanted.check.as_ref() == Some(check))
     });
     let pair = |(name, pool): (&'a str, &'a Pool)| {
         let in_use = traffic.users.contains_key(&pool.id);
@@ -65,23 +65,23 @@ pub(super) fn pair<'a>(
     pairing.paired.into_iter().map(pair).collect()
 }
 
-fn same_servers(pool: &Pool, backend: &DesiredPool) -> bool {
-    (pool.members.is_empty() && backend.members.is_empty())
+fn same_servers(pool: &Pool, wanted: &DesiredPool) -> bool {
+    (pool.members.is_empty() && wanted.members.is_empty())
         || pool
             .members
             .iter()
-            .any(|member| backend.members.contains_key(&member.address))
+            .any(|member| wanted.members.contains_key(&member.address))
 }
 
-/// Octavia lets `tls_enabled` change, but on a reload HAProxy (2.6 at least) restores each member's
-/// saved state, and goes on speaking plain text to it.
-fn same_protocol(pool: &Pool, backend: &DesiredPool) -> bool {
-    pool.protocol == backend.protocol && pool.settings.tls == backend.settings.tls
+/// Whether the protocol and TLS setting match. Octavia lets `tls_enabled` change, but on a reload
+/// HAProxy (2.6 at least) restores each member's saved state, and goes on speaking plain text.
+fn same_protocol(pool: &Pool, wanted: &DesiredPool) -> bool {
+    pool.protocol == wanted.protocol && pool.settings.tls == wanted.settings.tls
 }
 
 struct Pairing<'a> {
     desired: &'a Desired,
-    /// In a group, a pool never passes from one Ingress to another: its name tells who is served.
+    /// True for a group. A pool then never changes source, as its name records who is served.
     is_group: bool,
     pools: &'a [Pool],
     paired: BTreeMap<&'a str, &'a Pool>,
@@ -89,7 +89,8 @@ struct Pairing<'a> {
 }
 
 impl<'a> Pairing<'a> {
-    /// Gives each free pool to the first free backend among its `candidates` that `suits` it.
+    /// Pairs each free pool with the first free desired pool among its `candidates` that `suits`
+    /// it.
     fn pass<C: IntoIterator<Item = &'a str>>(
         &mut self,
         candidates: impl Fn(&'a Pool) -> C,
@@ -99,19 +100,19 @@ impl<'a> Pairing<'a> {
             if self.taken.contains(&pool.id) {
                 continue;
             }
-            // The name of the closed pool would hide whose members it has.
+            // Members in a pool with the closed pool's name could not be traced to a source.
             let is_closed = pool.name == mark::closed_pool();
-            let backends = candidates(pool)
+            let named = candidates(pool)
                 .into_iter()
                 .filter_map(|name| self.desired.pools.get_key_value(name));
-            let mut free = backends.filter(|(name, backend)| {
+            let mut free = named.filter(|(name, wanted)| {
                 !self.paired.contains_key(name.as_str())
                     && (pool.name == **name
                         || (!self.is_group && !is_closed)
-                        || (backend.source.is_some() && pool.ingress() == backend.source))
+                        || (wanted.source.is_some() && pool.source() == wanted.source))
             });
             if let Some((name, _)) =
-                free.find(|(_, backend)| same_protocol(pool, backend) && suits(pool, backend))
+                free.find(|(_, wanted)| same_protocol(pool, wanted) && suits(pool, wanted))
             {
                 self.paired.insert(name, pool);
                 self.taken.insert(&pool.id);
@@ -121,10 +122,10 @@ impl<'a> Pairing<'a> {
 
     fn pass_by_members(&mut self, load_balancer: &LoadBalancer) {
         let mut by_members: HashMap<BTreeSet<SocketAddr>, Vec<&'a str>> = HashMap::new();
-        for (name, backend) in &self.desired.pools {
-            if !backend.members.is_empty() && !self.paired.contains_key(name.as_str()) {
+        for (name, wanted) in &self.desired.pools {
+            if !wanted.members.is_empty() && !self.paired.contains_key(name.as_str()) {
                 by_members
-                    .entry(backend.members.keys().copied().collect())
+                    .entry(wanted.members.keys().copied().collect())
                     .or_default()
                     .push(name);
             }
@@ -144,7 +145,7 @@ impl<'a> Pairing<'a> {
 
 /// Where requests go now.
 struct Traffic<'a> {
-    /// By pool, the backends that the routes to it are to have. `None` for a route that is to go.
+    /// By pool, the desired pools of the routes that use it. `None` is a route to be deleted.
     users: HashMap<&'a Id, BTreeSet<Option<&'a str>>>,
     /// The pools that have requests which are about to move to another route.
     unsettled: HashSet<&'a Id>,
@@ -165,8 +166,8 @@ impl<'a> Traffic<'a> {
             .iter()
             .filter(|listener| listener.config.enabled)
         {
-            let frontend = desired.listeners.get(&listener.port);
-            let default = frontend.and_then(|frontend| frontend.default_backend.as_deref());
+            let wanted = desired.listeners.get(&listener.port);
+            let default = wanted.and_then(|wanted| wanted.default_pool.as_deref());
             traffic.add(listener.config.default_pool.as_ref(), default);
 
             let Some(alignment) = alignments.get(&listener.port) else {
@@ -200,9 +201,9 @@ impl<'a> Traffic<'a> {
         self.unsettled.extend(pools.chain(default));
     }
 
-    fn add(&mut self, pool: Option<&'a Id>, backend: Option<&'a str>) {
+    fn add(&mut self, pool: Option<&'a Id>, wanted: Option<&'a str>) {
         if let Some(pool) = pool {
-            self.users.entry(pool).or_default().insert(backend);
+            self.users.entry(pool).or_default().insert(wanted);
         }
     }
 

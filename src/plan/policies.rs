@@ -1,7 +1,7 @@
-//! The routes of one listener.
+//! Plans the writes to one listener's policies.
 //!
-//! They are put right from the highest precedence down. Once a route is done, all that outranks it
-//! and overlaps it is done too, so whatever request it takes is its own for good.
+//! Routes are written from the highest precedence down. Once a route is done, every route that
+//! outranks and overlaps it is done too, so the requests that it takes never move again.
 
 use std::cell::LazyCell;
 use std::collections::HashSet;
@@ -9,21 +9,21 @@ use std::collections::HashSet;
 use itertools::Itertools;
 
 use super::align::{Alignment, Place};
+use super::builder::{Object, PlanBuilder, StepMeta};
 use super::pools::Pools;
 use super::scope::{Scope, Unfinished};
-use super::script::{Object, Script, Terms};
-use super::{Readiness, Urgency, words};
+use super::{Readiness, Urgency, describe};
 use crate::balancer::{Id, Policy, PolicyConfig, Port, Route, Step};
 
 pub(super) struct Policies<'p, 'a> {
     pub listener: &'p Id,
     pub port: Port,
-    /// The listener is switched off, so a half-built policy harms nobody.
-    pub dark: bool,
+    /// True if the listener is disabled, so that no request meets an incomplete policy.
+    pub disabled: bool,
     pub default_pool: Option<&'p Id>,
     pub alignment: &'p Alignment<'a>,
-    /// The terms of a route's steps, before the routes and pools that they follow.
-    pub terms: &'p dyn Fn(&'a Route) -> Terms<'a>,
+    /// Gives the [`StepMeta`] of a route's steps, without the routes and pools that they follow.
+    pub meta: &'p dyn Fn(&'a Route) -> StepMeta<'a>,
 }
 
 /// What [`Policies::advance`] leaves to do.
@@ -32,8 +32,8 @@ pub(super) struct Progress<'a> {
     pub unfinished: Unfinished<'a>,
     /// The readiness of a step that follows all routes that are not blocked.
     pub unblocked: Readiness,
-    /// The same for the steps that switch off policies which cannot be finished.
-    pub switched_off: Readiness,
+    /// The same for the steps that disable policies which cannot be finished.
+    pub disabling: Readiness,
     /// The pools that requests can reach past a guard that is blocked.
     pub unguarded: HashSet<Id>,
 }
@@ -41,19 +41,19 @@ pub(super) struct Progress<'a> {
 /// Where a policy is to be put, as an index into the listener's policies.
 #[derive(Clone, Copy, Default)]
 struct Position {
-    /// Once the earlier steps of the plan are done.
+    /// The index once the earlier steps of the plan are done.
     planned: usize,
-    /// Without them.
+    /// The index without those steps.
     present: usize,
 }
 
 impl<'a> Policies<'_, 'a> {
-    /// Adds, moves and repoints policies. Those that are to go are left where they are.
+    /// Adds, moves and repoints policies. Surplus policies are left where they are.
     pub fn advance(
         &self,
         removed: &[&Id],
         pools: &mut Pools<'a>,
-        script: &mut Script,
+        builder: &mut PlanBuilder,
     ) -> Progress<'a> {
         let Alignment {
             routes,
@@ -64,12 +64,13 @@ impl<'a> Policies<'_, 'a> {
         // The pool of a guard is urgent, even if an ordinary route leads to it too.
         let guards = routes.iter().filter(|route| self.is_urgent(route));
         for pool in guards.filter_map(|route| route.action.pool()) {
-            pools.ready(pool, Urgency::Close, script);
+            pools.ready(pool, Urgency::Close, builder);
         }
         let mut progress = Progress::default();
         let mut order = Order::new(self.alignment, removed);
         for (route, place) in routes.iter().zip(places) {
-            let Some(action) = (route.action).try_map(|it| pools.ready(it, Urgency::Serve, script))
+            let Some(action) =
+                (route.action).try_map(|it| pools.ready(it, Urgency::Serve, builder))
             else {
                 continue;
             };
@@ -79,37 +80,37 @@ impl<'a> Policies<'_, 'a> {
                 namespace: route.namespace.clone(),
             };
             let existing = match place {
-                Place::Live(index) | Place::Draft(index) => policies.get(*index),
+                Place::Live(index) | Place::Reusable(index) => policies.get(*index),
                 Place::Missing => None,
             };
             let scope = LazyCell::new(|| Scope::of(&route.rules));
             let filled = pools.filled(route.action.pool().map(String::as_str));
-            let terms = || match self.is_urgent(route) {
-                true => Terms::serve(Some(&route.source))
+            let meta = || match self.is_urgent(route) {
+                true => StepMeta::serve(Some(&route.source))
                     .with(Urgency::Close)
                     .after(filled),
                 false => {
-                    (self.terms)(route).after(filled.max(progress.unfinished.overlapping(&scope)))
+                    (self.meta)(route).after(filled.max(progress.unfinished.overlapping(&scope)))
                 }
             };
-            let says = LazyCell::new(|| words::route(self.port, route, pools));
+            let text = LazyCell::new(|| describe::route(self.port, route, pools));
             let position = order.place(*place);
             let steps = self.build(
                 route,
                 config,
                 existing,
                 position,
-                || (terms(), says.as_str()),
-                script,
+                || (meta(), text.as_str()),
+                builder,
             );
 
             // A policy that lacks a rule matches too much, and one behind a missing route takes that
             // route's requests. Neither may keep the listener from answering for other routes.
-            if let Some(policy) = existing.filter(|it| self.dark && it.is_live())
+            if let Some(policy) = existing.filter(|it| self.disabled && it.is_live())
                 && steps.max(progress.unfinished.overlapping(&scope)) == Readiness::Blocked
             {
-                let step = self.switch_off(route, policy, script);
-                progress.switched_off = progress.switched_off.max(step);
+                let step = self.disable(route, policy, builder);
+                progress.disabling = progress.disabling.max(step);
             }
             if steps == Readiness::Blocked && self.is_urgent(route) {
                 progress
@@ -128,7 +129,7 @@ impl<'a> Policies<'_, 'a> {
         progress
     }
 
-    fn switch_off(&self, route: &Route, policy: &Policy, script: &mut Script) -> Readiness {
+    fn disable(&self, route: &Route, policy: &Policy, builder: &mut PlanBuilder) -> Readiness {
         let step = Step::UpdatePolicy {
             id: policy.id.clone(),
             index: None,
@@ -137,20 +138,20 @@ impl<'a> Policies<'_, 'a> {
                 ..policy.config.clone()
             },
         };
-        let says = format!("switch off {}", words::policy(self.port, policy));
-        let terms = Terms::serve(Some(&route.source)).with(Urgency::Remove);
-        script.push(terms, says, step)
+        let text = format!("switch off {}", describe::policy(self.port, policy));
+        let meta = StepMeta::serve(Some(&route.source)).with(Urgency::Remove);
+        builder.push(meta, text, step)
     }
 
     /// Whether the route enforces a guard on a listener that answers.
     fn is_urgent(&self, route: &Route) -> bool {
-        !self.dark && !route.protects.is_empty()
+        !self.disabled && !route.protects.is_empty()
     }
 
     /// The protected pools that the requests of this guard's route reach now.
     fn exposed_without(&self, guard: &Route, pools: &Pools<'a>) -> Vec<Id> {
         let scope = Scope::of(&guard.rules);
-        // What outranks the guard keeps its requests, once it leads where it should.
+        // A route that outranks the guard keeps its requests, once it leads to the right pool.
         let Alignment {
             routes,
             places,
@@ -180,16 +181,16 @@ impl<'a> Policies<'_, 'a> {
             .collect()
     }
 
-    /// Returns the readiness of a step that follows the route's own. `describe` gives their terms
-    /// and the route in words, and is called only if there are any.
+    /// Plans one route's steps, and returns the readiness of a step that follows them. `describe`
+    /// gives their [`StepMeta`] and the route's description, and is called only if there are steps.
     fn build<'s>(
         &self,
         route: &Route,
         config: PolicyConfig,
         existing: Option<&Policy>,
         position: Option<Position>,
-        describe: impl FnOnce() -> (Terms<'a>, &'s str),
-        script: &mut Script,
+        describe: impl FnOnce() -> (StepMeta<'a>, &'s str),
+        builder: &mut PlanBuilder,
     ) -> Readiness {
         let present = existing.map_or(&[][..], |policy| &policy.rules);
         // The host goes in last: alone, it would be taken for that host's route to `/`.
@@ -203,16 +204,16 @@ impl<'a> Policies<'_, 'a> {
         if missing.is_empty() && position.is_none() && existing.is_some_and(is_right) {
             return Readiness::Ready;
         }
-        let (mut terms, says) = describe();
+        let (mut meta, text) = describe();
         // A policy is live from its first rule, and would match too much until it has the rest.
-        let is_harmless = self.dark && existing.is_none_or(|it| it.config.enabled);
+        let is_harmless = self.disabled && existing.is_none_or(|it| it.config.enabled);
         let enabled = is_harmless || route.rules.len() == 1 || missing.is_empty();
         let staged = PolicyConfig {
             enabled,
             ..config.clone()
         };
 
-        let id = existing.map_or_else(|| script.placeholder_id(), |policy| policy.id.clone());
+        let id = existing.map_or_else(|| builder.placeholder_id(), |policy| policy.id.clone());
         let index = position.map(|position| position.planned);
         let first = match existing {
             None => {
@@ -240,8 +241,8 @@ impl<'a> Policies<'_, 'a> {
             Some(_) => None,
         };
         if let Some((object, verb, step)) = first {
-            terms = terms.after(script.push_for(object, terms, format!("{verb} {says}"), step));
-            if let Some(planned) = script.steps.last_mut() {
+            meta = meta.after(builder.push_for(object, meta, format!("{verb} {text}"), step));
+            if let Some(planned) = builder.steps.last_mut() {
                 planned.present_index = position.map(|position| position.present);
             }
         }
@@ -251,23 +252,23 @@ impl<'a> Policies<'_, 'a> {
                 policy: id.clone(),
                 rule: stored.rule.clone(),
             };
-            terms = terms.after(script.push(terms, format!("repair a rule of {says}"), step));
+            meta = meta.after(builder.push(meta, format!("repair a rule of {text}"), step));
         }
         for rule in missing {
             let step = Step::CreateRule {
-                id: script.placeholder_id(),
+                id: builder.placeholder_id(),
                 policy: id.clone(),
                 rule: rule.clone(),
             };
-            let says = format!("add the {} rule of {says}", words::field(rule));
-            terms = terms.after(script.push(terms, says, step));
+            let text = format!("add the {} rule of {text}", describe::field(rule));
+            meta = meta.after(builder.push(meta, text, step));
         }
         if !enabled {
             let index = None;
             let step = Step::UpdatePolicy { id, index, config };
-            terms = terms.after(script.push(terms, format!("switch on {says}"), step));
+            meta = meta.after(builder.push(meta, format!("switch on {text}"), step));
         }
-        terms.after
+        meta.after
     }
 
     /// If one rule is all that differs, changes it in place: one write, with no state in between.
@@ -276,7 +277,7 @@ impl<'a> Policies<'_, 'a> {
         &self,
         pools: &Pools<'a>,
         after: Readiness,
-        script: &mut Script,
+        builder: &mut PlanBuilder,
     ) -> Option<Progress<'a>> {
         let Alignment {
             routes,
@@ -302,8 +303,8 @@ impl<'a> Policies<'_, 'a> {
         if routes.len() != policies.len() || !pairs.into_iter().all(sound) {
             return None;
         }
-        // A frozen Ingress gets no new route, and must still lose the old one.
-        if script.obstacles.is_frozen(Some(&route.source)) {
+        // A frozen source gets no new route, and must still lose the old one.
+        if builder.obstacles.is_frozen(Some(&route.source)) {
             return None;
         }
         let old = policy
@@ -317,10 +318,10 @@ impl<'a> Policies<'_, 'a> {
             .iter()
             .filter(|rule| policy.rules.iter().all(|stored| stored.rule != **rule));
         let rule = new.exactly_one().ok()?.clone();
-        let says = format!(
+        let text = format!(
             "change {} to {}",
-            words::policy(self.port, policy),
-            words::route(self.port, route, pools)
+            describe::policy(self.port, policy),
+            describe::route(self.port, route, pools)
         );
         let step = Step::UpdateRule {
             id: old.id.clone(),
@@ -337,13 +338,13 @@ impl<'a> Policies<'_, 'a> {
                     .any(|it| it.overlaps(&Scope::of(&other.rules)))
         });
         let filled = touched.map(|other| pools.filled(other.action.pool().map(String::as_str)));
-        let terms = match self.is_urgent(route) {
-            true => Terms::serve(Some(&route.source)).with(Urgency::Close),
-            false => (self.terms)(route),
+        let meta = match self.is_urgent(route) {
+            true => StepMeta::serve(Some(&route.source)).with(Urgency::Close),
+            false => (self.meta)(route),
         };
-        let steps = script.push(
-            terms.after(after.max(filled.max().unwrap_or_default())),
-            says,
+        let steps = builder.push(
+            meta.after(after.max(filled.max().unwrap_or_default())),
+            text,
             step,
         );
         let mut progress = Progress::default();
@@ -357,10 +358,15 @@ impl<'a> Policies<'_, 'a> {
     }
 }
 
-pub(super) fn delete(port: Port, policy: &Policy, terms: Terms, script: &mut Script) -> Readiness {
-    let says = format!("remove {}", words::policy(port, policy));
+pub(super) fn delete(
+    port: Port,
+    policy: &Policy,
+    meta: StepMeta,
+    builder: &mut PlanBuilder,
+) -> Readiness {
+    let text = format!("remove {}", describe::policy(port, policy));
     let id = policy.id.clone();
-    script.push(terms, says, Step::DeletePolicy { id })
+    builder.push(meta, text, Step::DeletePolicy { id })
 }
 
 /// The listener's list of policies while it is being put in order.
@@ -410,11 +416,11 @@ impl Order {
 
     /// Makes a route the last of the front. Returns its position, unless it is there already.
     fn place(&mut self, place: Place) -> Option<Position> {
-        let (Place::Live(index) | Place::Draft(index)) = place else {
+        let (Place::Live(index) | Place::Reusable(index)) = place else {
             return Some(self.append());
         };
         match self.rest.get(self.next..index) {
-            // A draft that the front has already passed.
+            // This is a reusable policy that the front has already passed.
             None => Some(Position {
                 planned: self.front.checked_sub(1)?,
                 present: self.next.checked_sub(1)?,

@@ -1,10 +1,10 @@
-//! Planning toward nothing.
+//! Plans the deletion of a load balancer, its floating IPs and its secrets.
 
-use super::script::{Script, Terms};
+use super::builder::{PlanBuilder, StepMeta};
 use super::{Hold, Obstacles, Plan, Stage, address, secrets};
 use crate::balancer::{Address, Identity, Key, Mark, Observed, Owner, Step, legacy};
 
-/// The last wishes of the Ingresses that leave. Garbage has none.
+/// What the departing sources ask to happen to the floating IP. Orphaned objects have no policy.
 #[derive(Clone, Copy, Debug)]
 pub struct ReclaimPolicy<'a> {
     pub owner: &'a Owner,
@@ -19,19 +19,19 @@ pub fn removal(
     observed: &Observed,
 ) -> Plan {
     let obstacles = Obstacles::default();
-    let mut script = Script::new(&obstacles);
-    let first = Terms::serve(None).at(Stage::Prepare);
+    let mut builder = PlanBuilder::new(&obstacles);
+    let first = StepMeta::serve(None).at(Stage::Prepare);
 
-    // First, as only its place on the VIP port shows that an address was the Go controller's.
+    // Addresses come first, as only the VIP port shows that one was the Go controller's.
     for ip in observed
         .floating_ips
         .iter()
         .filter(|ip| !observed.is_elsewhere(ip))
     {
-        let inherited =
+        let is_legacy =
             |f: ReclaimPolicy<'_>| legacy::allocated(identity, f.owner, f.address, observed, ip);
         if !identity.owns_for(key, Mark::in_description(&ip.description))
-            && !reclaim.is_some_and(inherited)
+            && !reclaim.is_some_and(is_legacy)
         {
             continue;
         }
@@ -43,36 +43,36 @@ pub fn removal(
                         ip,
                         identity.floating_ip_description(f.owner, true),
                         true,
-                        &mut script,
+                        &mut builder,
                     );
                 }
             }
-            // In a group, the Ingress that asked to keep it need not be the last to leave.
+            // In a group, the source that asked to keep the address need not be the last to leave.
             Some(f)
                 if f.address == Address::Allocated
                     && f.owner.ingress().is_some()
                     && observed.is_attached(ip) =>
             {
-                address::release(ip, first, &mut script);
+                address::release(ip, first, &mut builder);
             }
             _ if marked_kept => {}
-            _ => address::release(ip, first, &mut script),
+            _ => address::release(ip, first, &mut builder),
         }
     }
 
-    script.prerequisites = script.after_all(|_| true);
+    builder.prerequisites = builder.after_all(|_| true);
     let summaries = observed
         .duplicates
         .iter()
         .chain(observed.load_balancer.as_ref().map(|lb| &lb.summary));
     for summary in summaries {
         if summary.status.is_pending() {
-            return script.held(Hold::Busy(summary.id.clone()));
+            return builder.held(Hold::Busy(summary.id.clone()));
         }
-        let says = format!("delete load balancer {} ({})", summary.name, summary.id);
-        script.require(
-            Terms::serve(None),
-            says,
+        let text = format!("delete load balancer {} ({})", summary.name, summary.id);
+        builder.require(
+            StepMeta::serve(None),
+            text,
             Step::DeleteLoadBalancer {
                 id: summary.id.clone(),
             },
@@ -81,10 +81,10 @@ pub fn removal(
 
     let legacy_name = reclaim.map(|reclaim| identity.load_balancer_name(reclaim.owner));
     for secret in secrets::ours(identity, key, legacy_name.as_deref(), observed) {
-        secrets::delete(secret, Terms::tidy(None), &mut script);
+        secrets::delete(secret, StepMeta::tidy(None), &mut builder);
     }
     Plan {
-        steps: script.steps,
+        steps: builder.steps,
         ..Plan::default()
     }
 }

@@ -1,13 +1,13 @@
-//! The steps that only take away: they empty pools, drop members and narrow allow-lists.
+//! Plans the revocations: steps that only empty pools, drop members and narrow allow-lists.
 //!
-//! They need no quota and follow no other Ingress's steps, so a plan has them even when it is
-//! held. Where the plan's ordinary write to the same object can go at once, that is made urgent
-//! in their place, which saves a write.
+//! They need no quota and follow no other source's steps, so even a held plan has them. If the
+//! plan's ordinary write to the same object can go at once, it is made urgent instead, which saves
+//! a write.
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::script::{Script, Terms};
-use super::{Context, Plan, Planned, Readiness, Urgency, pools, words};
+use super::builder::{PlanBuilder, StepMeta};
+use super::{Context, Plan, Planned, Readiness, Urgency, describe, pools};
 use crate::balancer::{Desired, DesiredPool, Id, Observed, Revocation, Step, is_within};
 
 /// Puts the steps at the front of `plan`. `unguarded` are the pools whose guard cannot be written.
@@ -20,12 +20,12 @@ pub(super) fn prepend(
     unguarded: &HashSet<Id>,
     after: Readiness,
 ) {
-    let mut script = Script::new(context.obstacles);
-    script.prerequisites = after;
-    members(context, observed, unguarded, &mut script);
-    allow_lists(desired, observed, &mut script);
+    let mut builder = PlanBuilder::new(context.obstacles);
+    builder.prerequisites = after;
+    members(context, observed, unguarded, &mut builder);
+    allow_lists(desired, observed, &mut builder);
 
-    let mut steps = script.steps;
+    let mut steps = builder.steps;
     steps.retain(|revoking| {
         let is_full = |planned: &&mut Planned| planned.key.writes_as(&revoking.key);
         let full = plan.steps.iter_mut().find(is_full);
@@ -43,7 +43,7 @@ pub(super) fn prepend(
     plan.steps.splice(at..at, steps);
 }
 
-/// Whether the ordinary step `full` can stand in for the one that only takes away.
+/// Whether the ordinary step `full` can replace the revocation.
 fn does_as_much(full: &Planned, revoking: &Planned) -> bool {
     full.readiness <= revoking.readiness
         && match (&full.step, &revoking.step) {
@@ -61,7 +61,7 @@ fn members(
     context: &Context<'_>,
     observed: &Observed,
     unguarded: &HashSet<Id>,
-    script: &mut Script,
+    builder: &mut PlanBuilder,
 ) {
     for pool in observed.pools() {
         let revocation = match unguarded.contains(&pool.id) {
@@ -89,31 +89,31 @@ fn members(
             ..DesiredPool::default()
         };
         let source = context.source_of(pool);
-        let terms = Terms::serve(source.as_ref()).with(urgency);
-        pools::members(context, &pool.id, &pool.members, &rest, terms, script);
+        let meta = StepMeta::serve(source.as_ref()).with(urgency);
+        pools::members(context, &pool.id, &pool.members, &rest, meta, builder);
     }
 }
 
-fn allow_lists(desired: &Desired, observed: &Observed, script: &mut Script) {
-    let closing = script.after_all(|planned| planned.urgency == Urgency::Close);
+fn allow_lists(desired: &Desired, observed: &Observed, builder: &mut PlanBuilder) {
+    let closing = builder.after_all(|planned| planned.urgency == Urgency::Close);
     for listener in observed.listeners() {
         let from = &listener.config;
         if !from.enabled || is_within(&from.settings.allowed, &desired.allowed) {
             continue;
         }
-        let mut terms = Terms::serve(None).with(Urgency::Close);
+        let mut meta = StepMeta::serve(None).with(Urgency::Close);
         // A list that also admits new clients follows the closing of what is not for them.
         if !is_within(&desired.allowed, &from.settings.allowed) {
-            terms = terms.after(closing);
+            meta = meta.after(closing);
         }
         let mut to = from.clone();
         to.settings.allowed.clone_from(&desired.allowed);
-        let says = words::listener(listener.port, from, &to);
+        let text = describe::listener(listener.port, from, &to);
         let step = Step::UpdateListener {
             id: listener.id.clone(),
             from: Box::new(from.clone()),
             to: Box::new(to),
         };
-        script.push(terms, says, step);
+        builder.push(meta, text, step);
     }
 }

@@ -1,11 +1,11 @@
-//! Which routes can match the same request. Writes to routes that cannot may go in any order.
+//! Finds the routes that can match the same request. Other routes may be written in any order.
 
 use std::collections::HashMap;
 
-use super::{Readiness, words};
+use super::{Readiness, describe};
 use crate::balancer::{Compare, Field, Policy, Rule};
 
-/// At least the requests that a policy's rules match.
+/// A superset of the requests that a policy's rules match.
 #[derive(Clone, Default)]
 pub(super) struct Scope<'a> {
     host: Hosts<'a>,
@@ -13,7 +13,7 @@ pub(super) struct Scope<'a> {
     path: String,
 }
 
-/// Names are as a regex spells them.
+/// The hosts that a policy matches, with the names escaped as in its regex.
 #[derive(Clone, Copy, Default)]
 enum Hosts<'a> {
     Exact(&'a str),
@@ -62,7 +62,7 @@ impl<'a> Scope<'a> {
     }
 }
 
-/// `None` for a rule of a shape that we do not write.
+/// The hosts that a rule matches. `None` for a rule of a shape that we do not write.
 fn hosts(rule: &Rule) -> Option<Hosts<'_>> {
     let (name, _) = rule.value.strip_prefix('^')?.split_once('(')?;
     let suffix = name.strip_prefix("[^.]+").or(name.strip_prefix(".+"));
@@ -78,14 +78,14 @@ fn path(rule: &Rule) -> String {
         Compare::Regex => {
             let anchored = rule.value.trim_start_matches("(?i)").strip_prefix('^');
             let literal = anchored.and_then(|rest| rest.split(['(', '[', '$']).next());
-            words::unescape(literal.unwrap_or_default(), &mut text);
+            describe::unescape(literal.unwrap_or_default(), &mut text);
         }
         Compare::Other => {}
     }
     text
 }
 
-/// The routes of one listener that have steps left, each with the readiness of what follows those.
+/// A listener's routes that have steps left, each with the readiness of a step that follows them.
 #[derive(Default)]
 pub(super) struct Unfinished<'a>(HashMap<Option<&'a str>, Vec<(Scope<'a>, Readiness)>>);
 

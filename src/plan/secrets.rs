@@ -1,9 +1,9 @@
-//! Certificates in Barbican.
+//! Plans the storing and deleting of certificates in Barbican.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use super::script::{Script, Terms};
+use super::builder::{PlanBuilder, StepMeta};
 use super::{Context, Readiness, Stage};
 use crate::balancer::{
     Desired, DesiredListener, Id, Identity, Key, ListenerCertificate, Mark, Observed, Origin, Port,
@@ -20,9 +20,9 @@ pub(super) struct Certificates<'a> {
     pub stored: Readiness,
     /// The same for the certificates that the listener does not wait for.
     pub deferred: Readiness,
-    /// The Ingresses that they are for, last good certificates aside.
-    pub ingresses: Vec<&'a Name>,
-    /// Those whose certificates the listener does not have yet.
+    /// The sources of the certificates, apart from the last good ones.
+    pub sources: Vec<&'a Name>,
+    /// The sources whose certificates the listener does not have yet.
     pub awaited_by: Vec<&'a Name>,
 }
 
@@ -31,7 +31,7 @@ pub(super) fn store<'a>(
     context: &Context<'_>,
     desired: &'a Desired,
     observed: &Observed,
-    script: &mut Script,
+    builder: &mut PlanBuilder,
 ) -> BTreeMap<Port, Certificates<'a>> {
     let mut secrets = ours(context.identity, &context.owner.key(), None, observed);
     secrets.sort_by_key(|secret| (!is_used(observed, secret), &secret.id));
@@ -43,7 +43,7 @@ pub(super) fn store<'a>(
     };
     let listeners = desired.listeners.iter();
     listeners
-        .map(|(port, it)| (*port, store.certificates(*port, &it.certificates, script)))
+        .map(|(port, it)| (*port, store.certificates(*port, &it.certificates, builder)))
         .collect()
 }
 
@@ -61,13 +61,13 @@ impl Store<'_> {
         &mut self,
         port: Port,
         wanted: &'a [ListenerCertificate],
-        script: &mut Script,
+        builder: &mut PlanBuilder,
     ) -> Certificates<'a> {
         let listener = self.observed.listener(port);
         let is_served = |id: &Id| listener.is_some_and(|it| it.config.certificates.contains(id));
         // One write names all certificates, so a frozen source's certificate would hold up the rest.
         let obstacles = self.context.obstacles;
-        let is_frozen = |it: &ListenerCertificate| matches!(it, ListenerCertificate::Current { ingress, .. } if obstacles.is_frozen(Some(ingress)));
+        let is_frozen = |it: &ListenerCertificate| matches!(it, ListenerCertificate::Current { source, .. } if obstacles.is_frozen(Some(source)));
         let skips_frozen = !obstacles.all_frozen && !wanted.iter().all(is_frozen);
         let has_stored_one = wanted
             .iter()
@@ -77,15 +77,15 @@ impl Store<'_> {
         for entry in wanted {
             let found = self.find(entry);
             let ListenerCertificate::Current {
+                secret,
                 source,
-                ingress,
                 certificate,
             } = entry
             else {
                 result.ids.extend(found);
                 continue;
             };
-            let is_version = |it: &StoredSecret| mark::secret_is_from(&it.name, source);
+            let is_version = |it: &StoredSecret| mark::secret_is_from(&it.name, secret);
             let mut served = self.secrets.iter().filter(|it| is_served(&it.id));
             let served = served.find(|it| is_version(it) || holds(it, certificate));
             let served = served.map(|it| it.id.clone());
@@ -93,15 +93,15 @@ impl Store<'_> {
                 result.ids.extend(served);
                 continue;
             }
-            result.ingresses.push(ingress);
+            result.sources.push(source);
             if !found.as_ref().is_some_and(is_served) {
-                result.awaited_by.push(ingress);
+                result.awaited_by.push(source);
             }
             if let Some(id) = found {
                 result.ids.push(id);
                 continue;
             }
-            let (id, stored) = self.add(source, ingress, certificate, script);
+            let (id, stored) = self.add(secret, source, certificate, builder);
             // A Secret that changed again before its last version was served may never stop
             // changing, so the other certificates do not wait for it.
             let keeps_changing =
@@ -123,11 +123,11 @@ impl Store<'_> {
         match wanted {
             ListenerCertificate::LastGood(id) => Some(id.clone()),
             ListenerCertificate::Current {
-                source,
+                secret,
                 certificate,
                 ..
             } => (self.secrets.iter())
-                .find(|it| mark::secret_is_from(&it.name, source) && holds(it, certificate))
+                .find(|it| mark::secret_is_from(&it.name, secret) && holds(it, certificate))
                 .map(|it| it.id.clone()),
         }
     }
@@ -138,19 +138,19 @@ impl Store<'_> {
         secret: &str,
         source: &Name,
         certificate: &Arc<Certificate>,
-        script: &mut Script,
+        builder: &mut PlanBuilder,
     ) -> (Id, Readiness) {
         let (identity, owner) = (self.context.identity, self.context.owner);
         let name = identity.secret_name(owner, secret, &certificate.fingerprint);
         let planned = self.planned.entry(name.clone()).or_insert_with(|| {
-            let (id, certificate) = (script.placeholder_id(), Arc::clone(certificate));
-            let says = format!("store the certificate of Secret {secret} in Barbican");
-            let terms = Terms::serve(Some(source)).at(Stage::Prepare);
+            let (id, certificate) = (builder.placeholder_id(), Arc::clone(certificate));
+            let text = format!("store the certificate of Secret {secret} in Barbican");
+            let meta = StepMeta::serve(Some(source)).at(Stage::Prepare);
             (
                 id.clone(),
-                script.push(
-                    terms,
-                    says,
+                builder.push(
+                    meta,
+                    text,
                     Step::StoreSecret {
                         id,
                         name,
@@ -171,7 +171,7 @@ fn is_used(observed: &Observed, secret: &StoredSecret) -> bool {
     observed.used_secrets().any(|id| *id == secret.id)
 }
 
-/// In the form of [`crate::balancer::ListenerConfig::certificates`].
+/// Sorts the ids into the form of [`crate::balancer::ListenerConfig::certificates`].
 pub(super) fn normalised(mut ids: Vec<Id>) -> Vec<Id> {
     let default = ids.first().cloned();
     ids.sort_by_key(|id| (default.as_ref() != Some(id), id.clone()));
@@ -179,7 +179,7 @@ pub(super) fn normalised(mut ids: Vec<Id>) -> Vec<Id> {
     ids
 }
 
-/// Whether the listener refers to a secret that is gone, which makes any other write wedge it.
+/// Whether a listener refers to a deleted secret. Any other write would then leave it stuck.
 pub(super) fn is_one_lost(observed: &Observed) -> bool {
     observed
         .used_secrets()
@@ -188,9 +188,9 @@ pub(super) fn is_one_lost(observed: &Observed) -> bool {
 
 /// The secrets in use whose Kubernetes Secret is no longer referred to.
 pub(super) fn departing(desired: &DesiredListener, served: &[Id], observed: &Observed) -> Vec<Id> {
-    let is_renewed = |secret: &StoredSecret| {
+    let is_renewed = |stored: &StoredSecret| {
         desired.certificates.iter().any(|wanted| {
-            matches!(wanted, ListenerCertificate::Current { source, .. } if mark::secret_is_from(&secret.name, source))
+            matches!(wanted, ListenerCertificate::Current { secret, .. } if mark::secret_is_from(&stored.name, secret))
         })
     };
     let departing =
@@ -198,12 +198,17 @@ pub(super) fn departing(desired: &DesiredListener, served: &[Id], observed: &Obs
     departing.map(|secret| secret.id.clone()).collect()
 }
 
-pub(super) fn tidy(context: &Context<'_>, observed: &Observed, used: &[&Id], script: &mut Script) {
+pub(super) fn tidy(
+    context: &Context<'_>,
+    observed: &Observed,
+    used: &[&Id],
+    builder: &mut PlanBuilder,
+) {
     // A duplicate that cannot be deleted yet may use any of them.
     if observed
         .duplicates
         .iter()
-        .any(|twin| twin.status.is_pending())
+        .any(|duplicate| duplicate.status.is_pending())
     {
         return;
     }
@@ -211,7 +216,7 @@ pub(super) fn tidy(context: &Context<'_>, observed: &Observed, used: &[&Id], scr
     let adopted = load_balancer.filter(|lb| lb.origin() != Origin::Created);
     let legacy_name = adopted.map(|_| context.identity.load_balancer_name(context.owner));
 
-    let duplicates = script.after_all(|it| matches!(it.step, Step::DeleteLoadBalancer { .. }));
+    let duplicates = builder.after_all(|it| matches!(it.step, Step::DeleteLoadBalancer { .. }));
     for secret in ours(
         context.identity,
         &context.owner.key(),
@@ -219,16 +224,16 @@ pub(super) fn tidy(context: &Context<'_>, observed: &Observed, used: &[&Id], scr
         observed,
     ) {
         if !used.contains(&&secret.id) && !observed.is_shared(&secret.id) {
-            let mut terms = Terms::tidy(None).after(duplicates);
+            let mut meta = StepMeta::tidy(None).after(duplicates);
             if is_used(observed, secret) {
-                terms = terms.after(Readiness::Waiting);
+                meta = meta.after(Readiness::Waiting);
             }
-            delete(secret, terms, script);
+            delete(secret, meta, builder);
         }
     }
 }
 
-/// Those with the mark, and those that the Go controller stored for the load balancer `legacy_name`.
+/// The secrets with our mark, and the Go controller's for the load balancer `legacy_name`.
 pub(super) fn ours<'a>(
     identity: &Identity,
     key: &Key,
@@ -242,11 +247,11 @@ pub(super) fn ours<'a>(
     observed.secrets.iter().filter(is_ours).collect()
 }
 
-pub(super) fn delete(secret: &StoredSecret, terms: Terms, script: &mut Script) {
-    let says = format!("delete the unused Barbican secret {}", secret.id);
-    script.push(
-        terms,
-        says,
+pub(super) fn delete(secret: &StoredSecret, meta: StepMeta, builder: &mut PlanBuilder) {
+    let text = format!("delete the unused Barbican secret {}", secret.id);
+    builder.push(
+        meta,
+        text,
         Step::DeleteSecret {
             id: secret.id.clone(),
         },

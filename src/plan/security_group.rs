@@ -15,16 +15,16 @@ const RULES_PER_REQUEST: usize = 200;
 /// What all load balancers together need.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Needs {
-    pub openings: BTreeSet<SecurityGroupRule>,
-    /// The machines that members are to be on.
+    pub rules: BTreeSet<SecurityGroupRule>,
+    /// The addresses of the nodes that members are to be on.
     pub nodes: BTreeSet<IpAddr>,
     /// The addresses of the members that pools have now. Their ports keep what access they have.
     pub members: BTreeSet<IpAddr>,
-    /// The networks that the load balancers reach them on.
+    /// The networks on which the load balancers reach their members.
     pub networks: BTreeSet<Id>,
     /// Groups of the Go controller that ours replaces.
     pub replaced: BTreeSet<Id>,
-    /// Every load balancer has been heard from. Until then, nothing of ours is taken away.
+    /// True once every load balancer's needs are known. Until then, nothing of ours is removed.
     pub complete: bool,
 }
 
@@ -33,21 +33,21 @@ pub fn ours<'a>(identity: &Identity, groups: &'a [SecurityGroup]) -> Vec<&'a Sec
     let marked = |group: &&SecurityGroup| {
         Mark::in_description(&group.description).is_some_and(|mark| identity.owns(&mark))
     };
-    let openings = |group: &SecurityGroup| {
+    let rules = |group: &SecurityGroup| {
         group
             .rules
             .iter()
-            .filter(|(_, opening)| opening.is_some())
+            .filter(|(_, rule)| rule.is_some())
             .count()
     };
     groups
         .iter()
         .filter(marked)
-        .sorted_by_key(|group| (usize::MAX - openings(group), &group.id))
+        .sorted_by_key(|group| (usize::MAX - rules(group), &group.id))
         .collect()
 }
 
-/// `ports` holds those that have a machine's address, and those in our groups or replaced ones.
+/// Plans the writes. `ports` are those with a node's address, or in our or a replaced group.
 ///
 /// After [`SecurityGroupStep::CreateGroup`], read and plan again.
 pub fn plan(
@@ -57,7 +57,7 @@ pub fn plan(
     ports: &[NetworkPort],
 ) -> Vec<SecurityGroupStep> {
     let mut ours = ours(identity, groups).into_iter();
-    let kept = match needs.openings.is_empty() {
+    let kept = match needs.rules.is_empty() {
         true => None,
         false => match ours.next() {
             Some(group) => Some(group),
@@ -70,35 +70,31 @@ pub fn plan(
             }
         },
     };
-    let mut doomed = needs.replaced.clone();
-    doomed.extend(
+    let mut obsolete = needs.replaced.clone();
+    obsolete.extend(
         ours.filter(|_| needs.complete)
             .map(|group| group.id.clone()),
     );
 
     let mut steps = Vec::new();
     if let Some(group) = kept {
-        let open: BTreeSet<_> = group
-            .rules
-            .iter()
-            .filter_map(|(_, opening)| *opening)
-            .collect();
-        let missing: Vec<_> = needs.openings.difference(&open).copied().collect();
-        let open = |chunk: &[SecurityGroupRule]| SecurityGroupStep::Open {
+        let open: BTreeSet<_> = group.rules.iter().filter_map(|(_, rule)| *rule).collect();
+        let missing: Vec<_> = needs.rules.difference(&open).copied().collect();
+        let open = |chunk: &[SecurityGroupRule]| SecurityGroupStep::CreateRules {
             group: group.id.clone(),
-            openings: chunk.to_vec(),
+            rules: chunk.to_vec(),
         };
         steps.extend(missing.chunks(RULES_PER_REQUEST).map(open));
     }
 
     let members = member_ports(needs, ports);
     for port in ports.iter().filter(|port| port.secured) {
-        let mut groups: BTreeSet<_> = port.groups.difference(&doomed).cloned().collect();
+        let mut groups: BTreeSet<_> = port.groups.difference(&obsolete).cloned().collect();
         let in_use = port
             .addresses
             .iter()
             .any(|address| needs.members.contains(address));
-        let had_access = |ours| port.groups.contains(ours) || !port.groups.is_disjoint(&doomed);
+        let had_access = |ours| port.groups.contains(ours) || !port.groups.is_disjoint(&obsolete);
         match kept {
             Some(group) if members.contains(&port.id) || (in_use && had_access(&group.id)) => {
                 groups.insert(group.id.clone())
@@ -120,18 +116,17 @@ pub fn plan(
         .filter(|_| needs.complete)
         .into_iter()
         .flat_map(|group| &group.rules);
-    let unused = rules
-        .filter(|(_, opening)| opening.is_none_or(|opening| !needs.openings.contains(&opening)));
+    let unused = rules.filter(|(_, rule)| rule.is_none_or(|rule| !needs.rules.contains(&rule)));
     steps.extend(unused.map(|(id, _)| SecurityGroupStep::DeleteRule { id: id.clone() }));
     steps.extend(
-        doomed
+        obsolete
             .into_iter()
             .map(|id| SecurityGroupStep::DeleteGroup { id }),
     );
     steps
 }
 
-/// A project may use one address on several networks. The load balancers' own network decides.
+/// The nodes' ports. If an address is on several networks, the load balancers' network decides.
 fn member_ports<'a>(needs: &Needs, ports: &'a [NetworkPort]) -> BTreeSet<&'a Id> {
     let mut by_address: BTreeMap<&IpAddr, Vec<&NetworkPort>> = BTreeMap::new();
     for port in ports {

@@ -255,7 +255,7 @@ fn serve(env: &Environment, state: &State, assignment: &Assignment) -> Decision 
         now: env.now,
     });
     let is_awaited = |pool: &&Pool| {
-        pool.ingress()
+        pool.source()
             .is_some_and(|it| obstacles.awaited.contains(&it))
     };
     let emptied = observed
@@ -270,7 +270,7 @@ fn serve(env: &Environment, state: &State, assignment: &Assignment) -> Decision 
     let context = plan::Context {
         identity: env.identity,
         owner,
-        site: env.site,
+        options: env.site,
         capabilities: &capabilities,
         published: &assignment.published(),
         has_served: assignment.has_served(observed),
@@ -282,7 +282,7 @@ fn serve(env: &Environment, state: &State, assignment: &Assignment) -> Decision 
     };
     let mut plan = plan::plan(&context, &translation.desired, observed);
     // Those that are moving away ask for their address at the new place.
-    plan.refusal
+    plan.address_error
         .take_if(|_| obstacles.all_frozen || assignment.staying().next().is_none());
     Decision {
         mode: if obstacles.all_frozen {
@@ -347,7 +347,7 @@ fn only_revocations(
     let context = plan::Context {
         identity: env.identity,
         owner,
-        site: env.site,
+        options: env.site,
         capabilities: &env.capabilities,
         published: &BTreeSet::new(),
         has_served: true,

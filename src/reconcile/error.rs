@@ -104,7 +104,7 @@ pub(super) fn cause(error: &openstack::Error, observed: &Observed) -> Cause {
         },
         Kind::CertificateUnreadable => {
             let ids = observed.secrets.iter().map(|it| it.id.clone());
-            let named = ids.filter(|id| error.cloud_words().contains(id.as_str()));
+            let named = ids.filter(|id| error.service_message().contains(id.as_str()));
             Cause::Unreadable(named.collect())
         }
     }

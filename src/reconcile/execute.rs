@@ -95,7 +95,7 @@ impl<'a> Executor<'a> {
         let ours = cache.observed.summary().map(|summary| &summary.id);
         let is_duplicate = matches!(&step, Step::DeleteLoadBalancer { id } if ours != Some(id));
         let step = cache.apply_write(step, outcome);
-        if !step.locks() || is_duplicate {
+        if !step.is_for_octavia() || is_duplicate {
             return Ok(Sent::Done);
         }
         let mut planned = planned.clone();

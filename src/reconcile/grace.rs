@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::{Decision, Inputs, Mode};
 use crate::assign::Assignment;
 use crate::model::{Ingress, ManagedService, Name, Resources};
-use crate::schedule::{Delays, Failures, Subject};
+use crate::schedule::{Delays, FailureKey, Failures};
 
 const PATIENCE: Duration = Duration::from_secs(2);
 /// The watch shows a write of our own well within this time.
@@ -72,8 +72,8 @@ impl Grace {
     ) -> Delays {
         let mut delays = Delays::default();
         // Members get no traffic before their ports are open, unless that keeps failing.
-        let retry = failures.retry_at(&Subject::SecurityGroup, now);
-        if let Some(retry) = retry.filter(|_| !failures.is_exhausted(&Subject::SecurityGroup)) {
+        let retry = failures.retry_at(&FailureKey::SecurityGroup, now);
+        if let Some(retry) = retry.filter(|_| !failures.is_exhausted(&FailureKey::SecurityGroup)) {
             delays.add_all(retry);
         }
         if decision.mode != Mode::Serve {
@@ -90,7 +90,7 @@ impl Grace {
         }
         for twin in &decision.translation.stale_services {
             let until = self.echo_of(twin).unwrap_or(now + ECHO);
-            if until > now && !failures.is_exhausted(&Subject::Service(twin.name.clone())) {
+            if until > now && !failures.is_exhausted(&FailureKey::Service(twin.name.clone())) {
                 delays.add(inputs.users_of(twin).map(|it| it.name.clone()), until);
             }
         }

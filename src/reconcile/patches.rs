@@ -12,7 +12,7 @@ use crate::assign::{AssignedIngress, Assignment, StateAnnotation};
 use crate::balancer::Id;
 use crate::model::{Ingress, ManagedService, Name, Service};
 use crate::plan::{Readiness, Stage};
-use crate::schedule::{Delays, Subject};
+use crate::schedule::{Delays, FailureKey};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Patch {
@@ -25,13 +25,13 @@ pub enum Patch {
 }
 
 impl Patch {
-    pub fn subject(&self) -> Subject {
+    pub fn subject(&self) -> FailureKey {
         match self {
             Self::State(ingress, _) | Self::Status(ingress, _) => {
-                Subject::Ingress(ingress.name.clone())
+                FailureKey::Ingress(ingress.name.clone())
             }
             Self::ApplyService(ManagedService { name, .. }) | Self::DeleteService(name, _) => {
-                Subject::Service(name.clone())
+                FailureKey::Service(name.clone())
             }
         }
     }

@@ -58,7 +58,7 @@ pub(super) fn of_plan(
     let problems =
         problems.map(|it| Warning::new(Some(&it.ingress), it.reason.as_str(), &it.message));
     let refusal = plan
-        .refusal
+        .address_error
         .iter()
         .map(|why| Warning::new(None, "AddressRefused", why));
     let hold = plan

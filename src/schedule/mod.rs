@@ -1,7 +1,7 @@
-//! Picks the next write to one load balancer. Pure.
+//! Picks the next write to one load balancer, without any I/O.
 //!
 //! Octavia takes one write at a time, and each takes seconds. So the steps that take away go first,
-//! and the rest take turns: by namespace, then by Ingress, then by object. A step that fails waits
+//! and the rest take turns: by namespace, then by source, then by object. A step that fails waits
 //! for its retry, and holds up only the steps that must follow it.
 
 mod failures;
@@ -12,7 +12,7 @@ mod turns;
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-pub use failures::{Cause, Failures, Fault, Subject};
+pub use failures::{Cause, FailureKey, Failures, Fault};
 pub use turns::Turns;
 
 use crate::balancer::{Observed, Summary};
@@ -31,19 +31,19 @@ pub enum Action<'p, 'o> {
     },
 }
 
-/// The steps that are about to be outdated by a change in the cluster, and wait briefly for it.
-/// A step that takes away never does.
+/// The sources whose steps wait briefly for an expected change in the cluster. A step that takes
+/// away never waits.
 #[derive(Clone, Debug, Default)]
 pub struct Delays {
-    pub ingresses: BTreeSet<Name>,
-    /// True if the steps of all Ingresses wait.
+    pub sources: BTreeSet<Name>,
+    /// True if the steps of all sources wait.
     pub all: bool,
     pub until: Option<Instant>,
 }
 
 impl Delays {
-    pub fn add(&mut self, ingresses: impl IntoIterator<Item = Name>, until: Instant) {
-        self.ingresses.extend(ingresses);
+    pub fn add(&mut self, sources: impl IntoIterator<Item = Name>, until: Instant) {
+        self.sources.extend(sources);
         self.until = Some(self.until.map_or(until, |sooner| sooner.min(until)));
     }
 
@@ -52,16 +52,16 @@ impl Delays {
         self.add([], until);
     }
 
-    pub fn include(&self, ingress: &Name) -> bool {
-        self.all || self.ingresses.contains(ingress)
+    pub fn include(&self, source: &Name) -> bool {
+        self.all || self.sources.contains(source)
     }
 
     fn hold_up(&self, planned: &Planned, summary: Option<&Summary>) -> bool {
         !planned.urgency.takes_away()
             && match &planned.source {
-                Some(ingress) => self.include(ingress),
-                // A create holds the routes of all Ingresses.
-                None => self.all || (summary.is_none() && !self.ingresses.is_empty()),
+                Some(source) => self.include(source),
+                // A create holds the routes of all sources.
+                None => self.all || (summary.is_none() && !self.sources.is_empty()),
             }
     }
 }
@@ -85,7 +85,7 @@ pub fn next_action<'p, 'o>(
     if let Some(planned) = turns.pick(&steps) {
         return Action::Send(planned);
     }
-    let is_held_by = |twin: &&Summary| matches!(&plan.hold, Some(Hold::Busy(id)) if *id == twin.id);
+    let is_held_by = |it: &&Summary| matches!(&plan.hold, Some(Hold::Busy(id)) if *id == it.id);
     let mut summaries = observed.duplicates.iter().filter(is_held_by).chain(summary);
     let retry = failures.next_retry(plan, now);
     Action::Wait {

@@ -9,11 +9,11 @@ use crate::balancer::{
 };
 use crate::plan::Urgency;
 
-/// A write to the pool `namespace/ingress/name`.
+/// A write to the pool `namespace/source/name`.
 fn write(pool: &str, urgency: Urgency) -> Planned {
-    let (namespace, ingress) = pool.split('/').next_tuple().unwrap();
+    let (namespace, source) = pool.split('/').next_tuple().unwrap();
     let step = Step::DeletePool { id: pool.into() };
-    Planned::alone(step, Some(&Name::new(namespace, ingress)), urgency)
+    Planned::alone(step, Some(&Name::new(namespace, source)), urgency)
 }
 
 /// The pools of the first `count` writes, if each step is planned again once it is done.
@@ -39,7 +39,7 @@ fn fault(cause: Cause) -> Fault {
 }
 
 #[test]
-fn turns_go_by_namespace_then_ingress_then_object() {
+fn turns_go_by_namespace_then_source_then_object() {
     let steps = ["a/x/1", "a/x/2", "a/y/1", "b/x/1"].map(|it| write(it, Urgency::Refresh));
     assert_eq!(order(&steps, 6), "a/x/1 b/x/1 a/y/1 b/x/1 a/x/2 b/x/1");
 }
@@ -67,7 +67,7 @@ fn an_urgent_step_that_recurs_lets_one_ordinary_write_pass() {
 }
 
 #[test]
-fn an_ingress_yields_after_eight_urgent_writes() {
+fn a_source_yields_after_eight_urgent_writes() {
     let urgent = (0..20).map(|n| write(&format!("a/x/{n}"), Urgency::Drop));
     let steps = urgent.chain([write("b/x/1", Urgency::Serve)]).collect_vec();
     let order = order(&steps, 18);
@@ -79,7 +79,7 @@ fn an_ingress_yields_after_eight_urgent_writes() {
 fn a_create_whose_answer_was_lost_is_looked_for_before_it_is_sent_again() {
     let step = Step::CreateLoadBalancer {
         tree: Box::default(),
-        site: Default::default(),
+        options: Default::default(),
     };
     let plan = Plan {
         steps: vec![Planned::alone(step, None, Urgency::Serve)],

@@ -1,11 +1,11 @@
-//! Shares one load balancer's writes among its namespaces and Ingresses.
+//! Shares one load balancer's writes among its namespaces and sources.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use crate::model::Name;
 use crate::plan::{Planned, Stage, StepKey, Urgency};
 
-/// More writes than a load balancer has objects to take turns.
+/// How many writes are remembered. A load balancer has fewer objects than this.
 const REMEMBERED: usize = 4096;
 /// After this many urgent writes in a row, a namespace lets one ordinary write pass.
 const LONGEST_URGENT_RUN: usize = 8;
@@ -30,7 +30,7 @@ impl Turns {
     pub fn record(&mut self, planned: &Planned) {
         if planned.step.is_for_barbican() {
             self.at_barbican.insert(planned.source.clone());
-        } else if planned.step.locks() {
+        } else if planned.step.is_for_octavia() {
             self.at_barbican.clear();
             self.recent.truncate(REMEMBERED - 1);
             self.recent.push_front(Turn {
@@ -41,7 +41,7 @@ impl Turns {
         }
     }
 
-    /// The step to send, of `steps` in the order of their plan.
+    /// Picks the step to send. `steps` are in the order of their plan.
     pub(super) fn pick<'a>(&self, steps: &[&'a Planned]) -> Option<&'a Planned> {
         let steps = steps.iter().copied();
         let urgent = steps.clone().filter(|it| it.urgency.takes_away());
@@ -51,15 +51,21 @@ impl Turns {
             .filter(|it| !(it.urgency.takes_away() || (is_closing && it.stage == Stage::Tidy)));
         self.least_recent(urgent.clone().filter(|it| !self.must_yield(it)), true)
             .or_else(|| ordinary.clone().find(|it| self.needs_no_turn(it)))
-            .or_else(|| self.least_recent(ordinary.clone().filter(|it| it.step.locks()), false))
+            .or_else(|| {
+                self.least_recent(
+                    ordinary.clone().filter(|it| it.step.is_for_octavia()),
+                    false,
+                )
+            })
             .or_else(|| ordinary.clone().next())
             .or_else(|| self.least_recent(urgent, true))
     }
 
-    /// Whether an ordinary step goes ahead of the turns: one that every Ingress waits for, or one
-    /// outside Octavia, which is quick. A Secret that never stops changing must not use that.
+    /// Whether an ordinary step needs no turn: every source waits for it, or it is a quick write
+    /// outside Octavia. A source gets one Barbican write at a time, as its Secret may keep
+    /// changing.
     fn needs_no_turn(&self, planned: &Planned) -> bool {
-        match planned.step.locks() {
+        match planned.step.is_for_octavia() {
             true => planned.source.is_none() && planned.urgency == Urgency::Serve,
             false => planned.step.is_for_neutron() || !self.at_barbican.contains(&planned.source),
         }
@@ -68,7 +74,7 @@ impl Turns {
     /// Whether an urgent step has to let an ordinary one pass. Pods that never stop changing make
     /// the same step urgent again after each write, and would take every turn.
     fn must_yield(&self, planned: &Planned) -> bool {
-        // A removal that has passed counts for the steps that are more urgent than it.
+        // A removal that was let through also ends the run of the steps that are more urgent.
         let last = planned.urgency.max(Urgency::Drop);
         let run = self.recent.iter().take_while(|turn| turn.urgency <= last);
         let mut own = run
@@ -80,7 +86,7 @@ impl Turns {
         own.any(|(count, turn)| turn.key == planned.key || count + 1 >= LONGEST_URGENT_RUN)
     }
 
-    /// The step of the namespace, and then the Ingress, whose last such turn is longest ago.
+    /// The step of the namespace, and then the source, whose last turn of this kind is longest ago.
     fn least_recent<'a>(
         &self,
         steps: impl Iterator<Item = &'a Planned>,

@@ -173,8 +173,8 @@ impl<'a> Certificates<'a> {
             let (identity, listed) = match *choice {
                 Choice::Current(certificate) => {
                     let current = ListenerCertificate::Current {
-                        source: secret.to_string(),
-                        ingress: staying
+                        secret: secret.to_string(),
+                        source: staying
                             .get(&certificate.fingerprint)
                             .copied()
                             .unwrap_or(applicant.name)

@@ -137,7 +137,7 @@ impl Usage<'_> {
                 Some(ingress.clone()),
                 target.service().map(|it| Name::new(&ingress.namespace, it)),
             ),
-            None => (pool.ingress(), pool.service()),
+            None => (pool.source(), pool.service()),
         }
     }
 

@@ -47,11 +47,11 @@ impl<'a> Live<'a> {
             present: pools
                 .clone()
                 .take_while(is_group)
-                .filter_map(Pool::ingress)
+                .filter_map(Pool::source)
                 .collect(),
             served: served
                 .take_while(is_group)
-                .filter_map(Pool::ingress)
+                .filter_map(Pool::source)
                 .collect(),
             pools: pools.map(|pool| (pool.name.as_str(), pool)).collect(),
             incumbents: OnceCell::new(),

@@ -150,7 +150,7 @@ pub fn translate(input: &Input) -> Translation {
         guards.add(applicant, &settings.allowed);
     }
     translation.desired.oversized = applicants.is_empty();
-    translation.desired.ingresses = applicants.iter().map(|a| a.name.clone()).collect();
+    translation.desired.sources = applicants.iter().map(|a| a.name.clone()).collect();
     // The routes of an Ingress that is past a limit are not known, so a guard closes them whole.
     let is_oversized = |ingress: &Name| oversized.iter().any(|a| a.name == ingress);
     translation.revocations = input
@@ -209,7 +209,7 @@ pub fn translate(input: &Input) -> Translation {
             settings,
             certificates: certificates.listed,
             routes: table.forwards(table.destinations(), true, problems),
-            default_backend: table.default.clone(),
+            default_pool: table.default.clone(),
         };
         desired.listeners.insert(Port::HTTPS, frontend);
     }
@@ -437,7 +437,7 @@ impl Translation {
     fn add_pools_in_use(&mut self, mut backends: Backends, observed: &Observed) {
         let named = self.desired.listeners.values().flat_map(|frontend| {
             let routed = frontend.routes.iter().filter_map(|r| r.action.pool());
-            routed.chain(&frontend.default_backend)
+            routed.chain(&frontend.default_pool)
         });
         let mut in_use: Vec<_> = named
             .filter_map(|pool| backends.pools.remove_entry(pool))

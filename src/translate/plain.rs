@@ -96,7 +96,7 @@ impl<'a> PlainPort<'a> {
         routes.extend(table.forwards(forwards, serves(Host::Any), problems));
         DesiredListener {
             routes,
-            default_backend: if serves(Host::Any) {
+            default_pool: if serves(Host::Any) {
                 table.default.clone()
             } else {
                 Some(closed_pool())

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use octavia_ingress_controller::balancer::{FloatingIp, Identity, Owner};
 use octavia_ingress_controller::model::PathKind::Prefix;
-use octavia_ingress_controller::plan::{self, Refusal};
+use octavia_ingress_controller::plan::{self, AddressError};
 
 use crate::world::{VIP, World, rule};
 
@@ -119,7 +119,7 @@ fn only_a_free_address_or_one_kept_in_this_namespace_can_be_named() {
         };
         own(&Identity::new("prod", cluster, "openstack").floating_ip_description(&owner, kept))
     };
-    let reserved = Some(Refusal::Reserved(ip(OWN)));
+    let reserved = Some(AddressError::Reserved(ip(OWN)));
     let cases = [
         (described("id", "shop", true), None),
         (described("id", "shop", false), reserved.clone()),
@@ -134,14 +134,14 @@ fn only_a_free_address_or_one_kept_in_this_namespace_can_be_named() {
                 port: Some("vm".into()),
                 ..own("")
             },
-            Some(Refusal::InUse(ip(OWN), "vm".into())),
+            Some(AddressError::InUse(ip(OWN), "vm".into())),
         ),
         (
             FloatingIp {
                 address: ip("203.0.113.1"),
                 ..own("")
             },
-            Some(Refusal::NotHeld(ip(OWN))),
+            Some(AddressError::NotHeld(ip(OWN))),
         ),
     ];
     for (held, refusal) in cases {
@@ -150,7 +150,7 @@ fn only_a_free_address_or_one_kept_in_this_namespace_can_be_named() {
         world.observed.floating_ips.push(held.clone());
         world.converge();
         assert_eq!(world.published.is_empty(), refusal.is_some(), "{held:?}");
-        assert_eq!(world.plan().refusal, refusal);
+        assert_eq!(world.plan().address_error, refusal);
         assert_eq!(world.observed.floating_ips[0].description, held.description);
     }
 }

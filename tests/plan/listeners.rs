@@ -22,7 +22,7 @@ fn copy(desired: &mut Desired, from: Port, to: u16) {
 fn tcp_on_8080(desired: &mut Desired) {
     let pool = desired.pools.keys().next().cloned();
     let listener = desired.listeners.entry(Port(8080)).or_default();
-    (listener.protocol, listener.default_backend) = (ListenerProtocol::Tcp, pool);
+    (listener.protocol, listener.default_pool) = (ListenerProtocol::Tcp, pool);
 }
 
 fn writes(world: &mut World) -> Vec<Step> {

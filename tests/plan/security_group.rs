@@ -9,7 +9,7 @@ fn identity() -> Identity {
     Identity::new("prod", "id", "openstack")
 }
 
-fn opening(port: u16) -> SecurityGroupRule {
+fn rule(port: u16) -> SecurityGroupRule {
     SecurityGroupRule {
         port,
         from: "10.0.0.0/24".parse().unwrap(),
@@ -19,7 +19,7 @@ fn opening(port: u16) -> SecurityGroupRule {
 fn group(id: &str, ports: &[u16]) -> SecurityGroup {
     let rules = ports
         .iter()
-        .map(|port| (Id::from(format!("r{port}")), Some(opening(*port))))
+        .map(|port| (Id::from(format!("r{port}")), Some(rule(*port))))
         .collect();
     SecurityGroup {
         id: id.into(),
@@ -42,7 +42,7 @@ fn port(id: &str, network: &str, host: u8, groups: &[&str]) -> NetworkPort {
 
 fn needs(ports: &[u16]) -> Needs {
     Needs {
-        openings: ports.iter().copied().map(opening).collect(),
+        rules: ports.iter().copied().map(rule).collect(),
         nodes: [[10, 0, 0, 1].into()].into(),
         networks: ["net".into()].into(),
         complete: true,

@@ -196,7 +196,7 @@ impl World {
         let context = Context {
             identity: &self.identity,
             owner: &self.owner,
-            site: &CreateOptions {
+            options: &CreateOptions {
                 floating_network: Some("public".into()),
                 ..CreateOptions::default()
             },
@@ -266,7 +266,7 @@ impl World {
     }
 
     /// As [`Self::converge`], in words.
-    pub fn story(&mut self) -> Vec<String> {
+    pub fn descriptions(&mut self) -> Vec<String> {
         self.converge()
             .into_iter()
             .map(|planned| planned.description)

@@ -25,11 +25,15 @@ fn writes(world: &mut World) -> (usize, usize) {
     let steps = world.converge();
     let serving = steps
         .iter()
-        .filter(|planned| planned.step.locks() && planned.stage == Stage::Serve)
+        .filter(|planned| planned.step.is_for_octavia() && planned.stage == Stage::Serve)
         .count();
     (
         serving,
-        steps.iter().filter(|planned| planned.step.locks()).count() - serving,
+        steps
+            .iter()
+            .filter(|planned| planned.step.is_for_octavia())
+            .count()
+            - serving,
     )
 }
 
@@ -126,12 +130,12 @@ fn a_plan_reads_as_hosts_paths_and_services() {
         rule("*.test", "/b", Exact, 1),
     ];
     world.annotate("internal", "false");
-    let mut story = world.story();
+    let mut descriptions = world.descriptions();
     world.ingress.rules[0] = rule("b.test", "/c", Prefix, 2);
     world.ingress.default_backend = Some(service(1));
     world.set_tls([None, Some(0)]);
-    story.extend(world.story());
-    insta::assert_snapshot!(story.join("\n"));
+    descriptions.extend(world.descriptions());
+    insta::assert_snapshot!(descriptions.join("\n"));
 }
 
 #[test]

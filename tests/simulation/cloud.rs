@@ -108,7 +108,7 @@ impl Cloud {
     /// The step with the ids that the cloud gives to what it creates.
     pub fn with_ids(&mut self, step: Step) -> Step {
         let id = self.id();
-        let Step::CreateLoadBalancer { mut tree, site } = step else {
+        let Step::CreateLoadBalancer { mut tree, options } = step else {
             return step.created_as(id);
         };
         let rename = |it: &mut Id| *it = format!("{id}-{it}").into();
@@ -132,7 +132,7 @@ impl Cloud {
                 }
             }
         }
-        Step::CreateLoadBalancer { tree, site }
+        Step::CreateLoadBalancer { tree, options }
     }
 
     /// Starts a write. Octavia shows it at once, and Neutron and Barbican when they answer.
@@ -140,10 +140,10 @@ impl Cloud {
         let (status, takes) = match step {
             Step::CreateLoadBalancer { .. } => (Status::Creating, CREATE),
             Step::DeleteLoadBalancer { .. } => (Status::Deleting, WRITE),
-            _ if step.locks() => (Status::Updating, WRITE),
+            _ if step.is_for_octavia() => (Status::Updating, WRITE),
             _ => (Status::Active, CALL),
         };
-        if step.locks() {
+        if step.is_for_octavia() {
             let old = self.balancers.remove(key);
             let new = after.load_balancer.filter(|_| !(fails && deletes(&step)));
             let mut lb = new.or(old).unwrap();
@@ -164,7 +164,7 @@ impl Cloud {
 
     pub fn finish(&mut self, job: &Job) {
         if let Some(lb) = self.balancers.get_mut(&job.key)
-            && job.step.locks()
+            && job.step.is_for_octavia()
             && !matches!(job.step, Step::DeleteLoadBalancer { .. })
         {
             lb.summary.status = Status::Active;
@@ -223,7 +223,7 @@ pub fn objection(step: &Step, before: &Observed, after: &Observed) -> Option<&'s
     let status = before.summary().map(|summary| summary.status);
     Some(match step {
         _ if !is_whole => "leaves a listener with a pool or a secret that does not exist",
-        _ if step.locks() && status.is_some_and(Status::is_pending) => {
+        _ if step.is_for_octavia() && status.is_some_and(Status::is_pending) => {
             "is sent to a pending load balancer"
         }
         Step::CreateLoadBalancer { .. } if status.is_some() => "builds a second load balancer",

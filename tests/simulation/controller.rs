@@ -16,7 +16,7 @@ use octavia_ingress_controller::reconcile::{
     Environment, Grace, Inputs, Memory, Mode, Reservations, State, claims, decide, patches,
 };
 use octavia_ingress_controller::schedule::{
-    Action, Cause, Failures, Fault, Subject, Turns, next_action,
+    Action, Cause, FailureKey, Failures, Fault, Turns, next_action,
 };
 use octavia_ingress_controller::translate::Settings;
 
@@ -138,7 +138,7 @@ impl Controller {
             return;
         };
         worker.wake = Some(now);
-        let planned = match job.step.locks() {
+        let planned = match job.step.is_for_octavia() {
             true => worker.in_flight.take(),
             false => worker.calling.take(),
         };
@@ -209,7 +209,7 @@ impl Worker {
     fn advance(&mut self, key: &Key, shared: &mut Shared, w: &mut World) -> Checked<Option<Time>> {
         let (inputs, now) = (&*Rc::clone(&self.inputs), instant(w.now));
         w.patch(&claims(inputs))?;
-        if let Some(retry) = self.failures.retry_at(&Subject::Cloud, now) {
+        if let Some(retry) = self.failures.retry_at(&FailureKey::Cloud, now) {
             return Ok(Some(time(retry)));
         }
         self.observed = w.cloud.read(key, |address| names(inputs, address));
@@ -270,7 +270,7 @@ impl Worker {
                 pending: None,
                 until: None,
             } => {
-                self.failures.clear(&Subject::Cloud);
+                self.failures.clear(&FailureKey::Cloud);
                 self.has_ended = mode == Mode::Remove && inputs.assignment.is_none();
                 Ok(None)
             }
@@ -297,7 +297,7 @@ impl Worker {
         let plans_again = world.rng.u8(..8) == 0 || is_news;
         let mut planned = planned.clone();
         planned.step = step;
-        match planned.step.locks() {
+        match planned.step.is_for_octavia() {
             true => self.in_flight = Some(planned),
             false => self.calling = Some(planned),
         }

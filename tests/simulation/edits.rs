@@ -205,7 +205,7 @@ impl Play<'_> {
         self.world.log("the controller stops");
         // A call to Neutron or Barbican ends before a new process could start.
         let cloud = &mut self.world.cloud;
-        for job in Vec::from_iter(cloud.jobs.extract_if(.., |it| !it.step.locks())) {
+        for job in Vec::from_iter(cloud.jobs.extract_if(.., |it| !it.step.is_for_octavia())) {
             cloud.finish(&job);
         }
         self.world.controller = None;

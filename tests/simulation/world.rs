@@ -121,7 +121,7 @@ impl World {
     /// With `PLANS` set, a replay shows every plan too.
     pub fn show_plan(&self, key: &Key, Decision { mode, plan, .. }: &Decision) {
         if self.prints && std::env::var_os("PLANS").is_some() {
-            let (owner, hold, refusal) = (self.owner(key), &plan.hold, &plan.refusal);
+            let (owner, hold, refusal) = (self.owner(key), &plan.hold, &plan.address_error);
             self.log(format_args!("    {owner}: {mode:?} {hold:?} {refusal:?}"));
             for it in &plan.steps {
                 let (readiness, urgency, says) = (it.readiness, it.urgency, &it.description);
@@ -227,7 +227,7 @@ impl World {
         let owner = &self.owner(key).clone();
         let mut after = before.clone();
         after.apply(step.clone());
-        let can_fail = step.locks() && !matches!(step, Step::DeleteLoadBalancer { .. });
+        let can_fail = step.is_for_octavia() && !matches!(step, Step::DeleteLoadBalancer { .. });
         let is_unlucky = self.rng.u8(..100) < self.failure_rate;
         let failure = match is_unlucky.then(|| self.rng.u8(..5)) {
             _ if self.cloud.exceeds_quota(before, &after) => Some(Cause::Quota),
@@ -265,7 +265,7 @@ impl World {
         );
         let checked = match cloud::objection(step, before, &after) {
             Some(why) => broken(1, why),
-            None if is_refused || !step.locks() => write.check(self),
+            None if is_refused || !step.is_for_octavia() => write.check(self),
             None => (write.check(self)).and_then(|()| watch.waits.check(&write, &after, self)),
         };
         checked.or_else(|it| broken(it.promise, format!("{owner}: {says}: {}", it.how)))?;

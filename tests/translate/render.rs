@@ -70,7 +70,7 @@ fn frontend(port: Port, frontend: &DesiredListener, before: &Observed) -> Vec<St
         .certificates
         .iter()
         .map(|certificate| match certificate {
-            ListenerCertificate::Current { source, .. } => format!("  certificate {source}"),
+            ListenerCertificate::Current { secret, .. } => format!("  certificate {secret}"),
             ListenerCertificate::LastGood(id) => {
                 let stored = before
                     .secrets
@@ -84,7 +84,7 @@ fn frontend(port: Port, frontend: &DesiredListener, before: &Observed) -> Vec<St
             }
         });
     let default = frontend
-        .default_backend
+        .default_pool
         .iter()
         .map(|pool| format!("  default -> {pool}"));
     let routes = frontend.routes.iter().map(route);

@@ -152,7 +152,7 @@ impl World {
         let context = Context {
             identity: &Identity::new("prod", "id", "openstack"),
             owner: &owner,
-            site: &CreateOptions {
+            options: &CreateOptions {
                 floating_network: Some("public".into()),
                 ..CreateOptions::default()
             },
@@ -207,7 +207,7 @@ pub fn answer(translation: &Translation, port: Port, host: &str, path: &str) -> 
     let pool = match haproxy::evaluate(policies, host, path) {
         Some(Action::Redirect(prefix)) => return format!("308 {prefix}"),
         Some(action) => action.pool(),
-        None => frontend.default_backend.as_ref(),
+        None => frontend.default_pool.as_ref(),
     };
     let backend = pool.map(|pool| &translation.desired.pools[pool]);
     let backend = backend.filter(|backend| !backend.members.is_empty());

@@ -226,7 +226,7 @@ mod tests {
     use crate::balancer::{Identity, LoadBalancer, Observed, Summary};
     use crate::cli::output::plain;
     use crate::cluster::overlay;
-    use crate::plan::{self, Hold, Refusal};
+    use crate::plan::{self, AddressError, Hold};
     use crate::translate::Settings;
 
     fn inspection(inputs: &Inputs, decision: Decision) -> Inspection {
@@ -276,7 +276,7 @@ mod tests {
             ..plan::removal(&identity, key, None, &settled.observed)
         };
         let warnings = vec![
-            Warning::new(None, "AddressRefused", Refusal::NoNetwork),
+            Warning::new(None, "AddressRefused", AddressError::NoNetwork),
             Warning::new(
                 names.first(),
                 "BackendUnavailable",

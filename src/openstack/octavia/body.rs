@@ -62,7 +62,7 @@ impl Body {
         self.with("admin_state_up", enabled)
     }
 
-    /// For a create, where enabled is the default.
+    /// Sets the state in a create, where enabled is the default.
     pub fn disabled_unless(self, enabled: bool) -> Self {
         if enabled { self } else { self.enabled(false) }
     }
@@ -76,7 +76,7 @@ pub struct Dialect {
 }
 
 impl Dialect {
-    pub fn load_balancer(&self, tree: &LoadBalancer, site: &CreateOptions) -> Body {
+    pub fn load_balancer(&self, tree: &LoadBalancer, options: &CreateOptions) -> Body {
         // A nested pool is referred to by its name alone: one more key would define another.
         let names: BTreeMap<_, _> = tree
             .pools
@@ -102,10 +102,10 @@ impl Dialect {
         Body::default()
             .with("name", &tree.summary.name)
             .with("description", &tree.summary.description)
-            .with("vip_subnet_id", &site.subnet)
-            .with_some("provider", site.provider.as_ref())
-            .with_some("flavor_id", site.flavor_id.as_ref())
-            .with_some("availability_zone", site.availability_zone.as_ref())
+            .with("vip_subnet_id", &options.subnet)
+            .with_some("provider", options.provider.as_ref())
+            .with_some("flavor_id", options.flavor_id.as_ref())
+            .with_some("availability_zone", options.availability_zone.as_ref())
             .with_any(
                 "pools",
                 tree.pools.iter().map(|pool| self.nested_pool(pool)),
@@ -113,7 +113,7 @@ impl Dialect {
             .with_any("listeners", listeners)
     }
 
-    /// Without its parent and its default pool.
+    /// A new listener, without its parent and its default pool.
     pub fn listener(
         &self,
         name: &str,
@@ -199,14 +199,14 @@ impl Dialect {
     }
 }
 
-/// The fields that are set.
+/// The tuning fields that are set.
 pub fn tuning_fields(tuning: &Tuning) -> Map<String, Value> {
     let mut fields: Map<_, _> = serde_json::from_value(json!(tuning)).unwrap_or_default();
     fields.retain(|_, value| !value.is_null());
     fields
 }
 
-/// Null gives a field back to the cloud's default.
+/// The tuning fields that differ. Null resets a field to the cloud's default.
 fn tuning_changes(from: &Tuning, to: &Tuning) -> Body {
     let (old, new) = (tuning_fields(from), tuning_fields(to));
     let description = mark::tuned(new.keys().map(String::as_str));
@@ -236,7 +236,7 @@ fn persistence(affinity: &Affinity) -> Value {
     }
 }
 
-/// In a batch, the fields left out return to their defaults, which repairs a member.
+/// A member. In a batch, the fields left out return to their defaults, which repairs it.
 pub fn member(address: SocketAddr, weight: Weight, subnet: Option<&Id>) -> Body {
     Body::default()
         .with("address", address.ip())
@@ -269,7 +269,7 @@ pub fn monitor_settings(check: &HealthCheck) -> Body {
     }
 }
 
-/// Without its pool, position and state.
+/// A policy, without its pool, position and state.
 pub fn policy(config: &PolicyConfig) -> Body {
     let body = Body::default().with("name", &config.namespace);
     match &config.action {
@@ -280,7 +280,7 @@ pub fn policy(config: &PolicyConfig) -> Body {
             .with("redirect_prefix", prefix)
             .with("redirect_http_code", REDIRECT_CODE),
         Action::Reject => body.with("action", "REJECT"),
-        // Only ever found, so an update leaves it as it is.
+        // We never create such a redirect, so an update leaves it as it is.
         Action::OtherRedirect => body,
     }
 }

@@ -18,7 +18,7 @@ use super::request::{Request, is_id};
 use super::{Cloud, Error, Service, unless_gone};
 use crate::balancer::{Feature, Id};
 
-/// A kind of object, and where those of its kind live.
+/// A kind of Octavia object, with the parent that its path needs.
 #[derive(Clone, Copy)]
 enum Collection<'a> {
     LoadBalancers,
@@ -70,8 +70,8 @@ impl Cloud {
         Ok(self.version().await?.has(Feature::CheapLists))
     }
 
-    /// One object, by the cheaper read. Through Octavia 18 a GET by id loads the load balancer's
-    /// whole graph, while on Pike it is the lists that do.
+    /// Reads one object in the cheaper way. Through Octavia 18 a GET by id loads the load
+    /// balancer's whole graph, while on Pike the lists do.
     async fn find<T: DeserializeOwned>(
         &self,
         collection: Collection<'_>,

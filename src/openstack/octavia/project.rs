@@ -10,7 +10,7 @@ use super::wire::{Children, Link, Listener, Monitor, Policy, Pool};
 use crate::balancer::Id;
 use crate::openstack::{Cloud, Error};
 
-/// All but rules and members, which cannot be listed across parents.
+/// All children except rules and members, which cannot be listed across parents.
 pub struct Project {
     listeners: HashMap<Option<Id>, Vec<Listener>>,
     pools: HashMap<Option<Id>, Vec<Pool>>,
@@ -27,20 +27,20 @@ impl Project {
         }
     }
 
-    /// `None` unless it has them all.
+    /// The linked policies, or `None` if one is missing.
     pub fn policies(&self, links: &[Link]) -> Option<Vec<Policy>> {
         let policy = |link: &Link| self.policies.get(&link.id).cloned();
         links.iter().map(policy).collect()
     }
 
-    /// `None` unless it has them all.
+    /// The monitors with these ids, or `None` if one is missing.
     pub fn monitors(&self, ids: &[Id]) -> Option<Vec<Monitor>> {
         (ids.iter().map(|id| self.monitors.get(id).cloned())).collect()
     }
 }
 
 impl Cloud {
-    /// `None` if a load balancer is better read by itself, or has to be.
+    /// The project's lists, shared with other readers. `None` if this reader must read by itself.
     pub(super) async fn project(&self) -> Result<Option<Arc<Project>>, Error> {
         if !self.has_cheap_lists().await? {
             return Ok(None);

@@ -38,7 +38,7 @@ impl Cloud {
         Ok(version)
     }
 
-    /// All in the project.
+    /// All load balancers in the project.
     pub async fn load_balancers(&self) -> Result<Vec<Summary>, Error> {
         self.summaries(LoadBalancers.listing()).await
     }
@@ -48,8 +48,8 @@ impl Cloud {
             .await
     }
 
-    /// `None` if it is deleted, or not in our project. Those asked for together cost one call,
-    /// except on Pike.
+    /// Reads a load balancer's summary. `None` if it is deleted, or not in our project. Concurrent
+    /// reads share one call, except on Pike.
     pub async fn load_balancer(&self, id: &Id) -> Result<Option<Summary>, Error> {
         let list = async || self.load_balancers().await;
         if self.has_cheap_lists().await?
@@ -60,10 +60,10 @@ impl Cloud {
         let found = self.find::<wire::LoadBalancer>(LoadBalancers, id).await?;
         let session = self.session().await?;
         let own = found.filter(|it| it.project_id.as_ref() == Some(&session.identity.project_id));
-        Ok(own.and_then(wire::LoadBalancer::into_head))
+        Ok(own.and_then(wire::LoadBalancer::into_summary))
     }
 
-    /// For each pool in the project.
+    /// The health of each pool in the project.
     pub async fn pool_health(&self) -> Result<BTreeMap<Id, PoolHealth>, Error> {
         #[derive(Deserialize)]
         struct Pool {
@@ -91,7 +91,7 @@ impl Cloud {
         Ok(down.map(|member| member.normalise().address).collect())
     }
 
-    /// Over all pools that the load balancer's routes use. `None` if it is gone.
+    /// Counts the members of all pools that a load balancer's routes use. `None` if it is gone.
     pub async fn member_health(&self, id: &Id) -> Result<Option<MemberHealth>, Error> {
         /// Any level of the status tree.
         #[derive(Default, Deserialize)]
@@ -132,7 +132,7 @@ impl Cloud {
             .await?;
         Ok(all
             .into_iter()
-            .filter_map(wire::LoadBalancer::into_head)
+            .filter_map(wire::LoadBalancer::into_summary)
             .collect())
     }
 

@@ -86,7 +86,7 @@ fn create(tls: bool) -> Step {
     };
     Step::CreateLoadBalancer {
         tree: tree.into(),
-        site: CreateOptions {
+        options: CreateOptions {
             subnet: "subnet".into(),
             ..CreateOptions::default()
         },

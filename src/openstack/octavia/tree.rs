@@ -23,7 +23,7 @@ use crate::openstack::{Cloud, Error, Service};
 const MONITORS_READ_SINGLY: usize = 8;
 
 impl Cloud {
-    /// Not atomic: it is consistent only if the load balancer took no write meanwhile.
+    /// Reads all children. The result is consistent only if no write happened meanwhile.
     pub async fn tree(&self, summary: Summary) -> Result<LoadBalancer, Error> {
         let project = self.project().await?;
         let project = project.as_deref();
@@ -136,7 +136,7 @@ impl Cloud {
             .collect())
     }
 
-    /// Makes no call if the parent links to none.
+    /// Lists a parent's children. Makes no call if the parent links to none.
     async fn list_linked<T: DeserializeOwned>(
         &self,
         listing: Listing,

@@ -39,7 +39,7 @@ pub enum Provisioning {
     PendingUpdate,
 }
 
-/// What every child has.
+/// The fields that every child has.
 #[derive(Clone, Deserialize)]
 pub struct Common {
     pub id: Id,
@@ -92,8 +92,8 @@ impl LoadBalancer {
         "updated_at",
     ];
 
-    /// `None` if it is deleted.
-    pub fn into_head(self) -> Option<Summary> {
+    /// Returns `None` if the load balancer is deleted.
+    pub fn into_summary(self) -> Option<Summary> {
         let status = match self.provisioning_status {
             Provisioning::Active => Status::Active,
             Provisioning::PendingCreate => Status::Creating,
@@ -111,7 +111,7 @@ impl LoadBalancer {
             vip: self.vip_address,
             vip_port: self.vip_port_id,
             vip_subnet: self.vip_subnet_id,
-            // Pike says "" for none.
+            // Pike sends "" if there is no flavor.
             flavor_id: self.flavor_id.filter(|id| !id.is_empty()),
             created_at: in_utc(self.created_at).unwrap_or_default(),
             updated_at: self.updated_at.and_then(in_utc),
@@ -149,7 +149,7 @@ impl Created {
         let pools = oldest_first(&pools)
             .map(|pool| pool.normalise(&pool.members, pool.healthmonitor.as_ref()));
         Some(balancer::LoadBalancer {
-            summary: self.own.into_head()?,
+            summary: self.own.into_summary()?,
             listeners: listeners.sorted_by_key(|listener| listener.port).collect(),
             pools: pools.collect(),
             foreign_listeners: Vec::new(),
@@ -359,7 +359,7 @@ struct Persistence {
 }
 
 impl<M> Pool<M> {
-    /// Pike says "" for none.
+    /// The id of the pool's monitor. Pike sends "" if there is none.
     pub fn monitor_id(&self) -> Option<Id> {
         self.healthmonitor_id
             .as_ref()
@@ -448,13 +448,13 @@ impl Monitor {
     }
 }
 
-/// Those that exist, by position. Lists are by age at best.
+/// The policies that exist, by position. Octavia lists them by age at best.
 pub fn in_order<R>(policies: &[Policy<R>]) -> impl Iterator<Item = &Policy<R>> {
     let existing = policies.iter().filter(|policy| policy.common.exists());
     existing.sorted_by_key(|policy| policy.position)
 }
 
-/// Those that exist. Names break the ties of a clock that counts seconds.
+/// The pools that exist, oldest first. Names break ties, as the times count whole seconds.
 pub fn oldest_first<M>(pools: &[Pool<M>]) -> impl Iterator<Item = &Pool<M>> {
     let existing = pools.iter().filter(|pool| pool.common.exists());
     existing.sorted_by_key(|&pool| (pool.created_at, &pool.name, &pool.common.id))

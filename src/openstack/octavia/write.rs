@@ -76,7 +76,7 @@ impl Cloud {
             }
             Method::DELETE => match self.delete(&request).await {
                 // Pike keeps a deleted load balancer, and refuses to delete it again.
-                Err(error) if !error.cloud_words().starts_with("Invalid state DELETED") => {
+                Err(error) if !error.service_message().starts_with("Invalid state DELETED") => {
                     Err(error)
                 }
                 _ => Ok(Outcome::Done),
@@ -94,14 +94,14 @@ impl Cloud {
         if monitors(&created) == monitors(asked) {
             return Ok(created);
         }
-        // Pike leaves the monitors out of its answer. Should this read fail, its own error
-        // would tell the caller that nothing was created.
+        // Pike leaves the monitors out of its answer. If this read fails, its own error would
+        // wrongly imply that nothing was created.
         let read = self.tree(created.summary).await;
         read.map_err(|error| answer.unusable(format!("it lacks the monitors, and {error}")))
     }
 }
 
-/// `None` for a step of another service.
+/// The request for a step. `None` for a step of another service.
 pub(super) fn request<'a>(step: &'a Step, dialect: &Dialect) -> Option<(Request, Collection<'a>)> {
     if let Step::SetMembers {
         pool,
@@ -169,7 +169,7 @@ fn fields(step: &Step, dialect: &Dialect) -> Body {
             .enabled(config.enabled)
     };
     match step {
-        Step::CreateLoadBalancer { tree, site } => dialect.load_balancer(tree, site),
+        Step::CreateLoadBalancer { tree, options } => dialect.load_balancer(tree, options),
         Step::MarkLoadBalancer {
             name, description, ..
         } => Body::default()
@@ -224,7 +224,7 @@ fn fields(step: &Step, dialect: &Dialect) -> Body {
     }
 }
 
-/// Plain HTTP has to work on a cloud without Barbican.
+/// Whether the step needs Barbican's endpoint. Plain HTTP has to work on a cloud without one.
 fn names_certificates(step: &Step) -> bool {
     match step {
         Step::CreateLoadBalancer { tree, .. } => tree

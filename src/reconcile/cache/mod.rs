@@ -157,7 +157,7 @@ impl Cache {
     /// Whether `step` depends on the secrets. Octavia fetches every certificate for each write, and
     /// the load balancer gets stuck if one is gone.
     fn needs_secrets(&self, step: &Step) -> bool {
-        step.is_for_barbican() || (step.locks() && self.observed.terminates_tls())
+        step.is_for_barbican() || (step.is_for_octavia() && self.observed.terminates_tls())
     }
 
     /// Applies a write that the cloud has accepted, and returns the step with its real id.
@@ -187,7 +187,7 @@ impl Cache {
         }
         self.observed.apply(step.clone());
         if let Some(lb) = &mut self.observed.load_balancer
-            && step.locks()
+            && step.is_for_octavia()
         {
             lb.summary.lock(Status::Updating);
             self.children = Children::Presumed;

@@ -43,7 +43,7 @@ impl GroupState {
         };
         for (subnet, port) in &required.ports {
             let subnet = cloud.subnet(subnet).await?;
-            needs.openings.insert(SecurityGroupRule {
+            needs.rules.insert(SecurityGroupRule {
                 port: *port,
                 from: subnet.cidr,
             });

@@ -156,8 +156,8 @@ mod tests {
             description,
         };
         assert_eq!(effects(&built(None), false, &serve), (true, true));
-        let (tree, site) = (created.load_balancer.unwrap().into(), Default::default());
-        serve.plan.steps[0].step = Step::CreateLoadBalancer { tree, site };
+        let (tree, options) = (created.load_balancer.unwrap().into(), Default::default());
+        serve.plan.steps[0].step = Step::CreateLoadBalancer { tree, options };
         assert_eq!(effects(&Observed::default(), false, &serve), (true, false));
     }
 

@@ -8,7 +8,7 @@ use super::Worker;
 use crate::metrics::Outcome;
 use crate::plan::Planned;
 use crate::reconcile::{Error, Inputs, Patch, Warning, events};
-use crate::schedule::Subject;
+use crate::schedule::FailureKey;
 
 impl Worker<'_> {
     pub(super) fn record_success(&mut self, planned: &Planned) {
@@ -29,8 +29,8 @@ impl Worker<'_> {
             Some(planned) => self.failures.step_failed(planned, &fault, observed, now),
             None => {
                 let subject = match is_security_group {
-                    true => Subject::SecurityGroup,
-                    false => Subject::Cloud,
+                    true => FailureKey::SecurityGroup,
+                    false => FailureKey::Cloud,
                 };
                 self.failures.add(subject, &fault, now);
                 true

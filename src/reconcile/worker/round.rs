@@ -16,7 +16,7 @@ use crate::reconcile::grace::ECHO;
 use crate::reconcile::{
     Decision, Environment, Error, Inputs, Mode, State, Warning, claims, decide, patches,
 };
-use crate::schedule::{Action, Delays, Subject, next_action};
+use crate::schedule::{Action, Delays, FailureKey, next_action};
 
 impl Worker<'_> {
     pub(super) async fn round(&mut self, inputs: &Inputs) -> Result<Next, Error> {
@@ -88,7 +88,7 @@ impl Worker<'_> {
 
     /// Fills the cache. Returns `None` if the round can go on to plan.
     async fn read(&mut self, inputs: &Inputs) -> Result<Option<Next>, Error> {
-        if let Some(retry) = self.failures.retry_at(&Subject::Cloud, Instant::now()) {
+        if let Some(retry) = self.failures.retry_at(&FailureKey::Cloud, Instant::now()) {
             return Ok(Some(Next::Resync(Some(retry))));
         }
         let (cloud, background) = (self.cloud(), self.edited_at.is_none());
@@ -148,7 +148,7 @@ impl Worker<'_> {
     async fn verify(&self, inputs: &Inputs, decision: &Decision) -> Result<Option<Next>, Error> {
         let Decision { mode, plan, .. } = decision;
         // A resync has just listed the floating IPs if `listing` is set.
-        if (*mode == Mode::Remove || (plan.refusal.is_some() && self.listing.is_none()))
+        if (*mode == Mode::Remove || (plan.address_error.is_some() && self.listing.is_none()))
             && let Some(stale) = self.cache.stale(&Part::ALL)
         {
             return Ok(Some(Next::Refresh(stale)));
@@ -176,7 +176,7 @@ impl Worker<'_> {
         let health = self.health.warnings(&decision.translation, observed);
         // An Ingress gets no warning while it waits for an object that may be about to appear.
         let is_due = |it: &Warning| {
-            !it.is_early(plan) && !it.ingress.iter().any(|it| delays.ingresses.contains(it))
+            !it.is_early(plan) && !it.ingress.iter().any(|it| delays.sources.contains(it))
         };
         let warnings = decision.warnings.iter().chain(&health);
         self.recorder.lasting(inputs, warnings, is_due);
@@ -218,7 +218,7 @@ impl Worker<'_> {
         if retry.is_some() {
             return Next::Resync(retry);
         }
-        self.failures.clear(&Subject::Cloud);
+        self.failures.clear(&FailureKey::Cloud);
         let outcome = match std::mem::take(&mut self.wrote) {
             true => Outcome::Changed,
             false => Outcome::Unchanged,

@@ -8,7 +8,7 @@ use crate::plan::{Planned, Stage};
 use crate::reconcile::execute::Sent;
 use crate::reconcile::security_group::Requirements;
 use crate::reconcile::{Decision, Environment, Error, Inputs, Mode, Patch, events};
-use crate::schedule::Subject;
+use crate::schedule::FailureKey;
 
 impl Worker<'_> {
     /// Sends one step, and records its outcome and its event.
@@ -31,7 +31,7 @@ impl Worker<'_> {
         match planned.step {
             Step::CreateLoadBalancer { .. } => {
                 self.recorder.creating(inputs, &planned.description);
-                if !self.failures.has(&Subject::Rebuild) {
+                if !self.failures.has(&FailureKey::Rebuild) {
                     events::warn_of_new_address(inputs, &env.project);
                 }
             }
@@ -95,7 +95,7 @@ impl Worker<'_> {
             Some(Status::Updating) => group.widen(&self.key, required),
             _ => group.set(&self.key, required),
         }
-        let subject = Subject::SecurityGroup;
+        let subject = FailureKey::SecurityGroup;
         if self.failures.retry_at(&subject, Instant::now()).is_none() {
             let applied = group.apply(&self.key, &reconciler.identity, &reconciler.cloud);
             match applied.await {

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 
-use super::{ATTEMPTS, Cause, Failure, Failures, Subject};
+use super::{ATTEMPTS, Cause, Failure, FailureKey, Failures};
 use crate::balancer::{Id, ListenerConfig, Observed, Step, mark};
 
-/// A certificate whose retry has not happened by then, as its Ingress is left out, makes way.
+/// How long one certificate has for its retry, which never comes if its source is left out.
 const LONGEST_TRIAL: Duration = Duration::from_secs(120);
 /// How many certificates are set aside on no more evidence than a listener in ERROR.
 const MAX_SUSPECTS: usize = 3;
@@ -16,21 +16,18 @@ const MAX_SUSPECTS: usize = 3;
 const ATTEMPTS_WITH_ONLY_CERTIFICATE: u32 = 5;
 
 impl Failures {
-    /// The certificates to do without, by fingerprint, each with the reason. Those that HAProxy may
-    /// have rejected are tried again one at a time, on a sound listener, which shows the culprit.
+    /// The certificates to leave out, by fingerprint, each with the reason. If HAProxy may have
+    /// rejected several, they are retried one at a time on a healthy listener, to find the bad one.
     pub fn refused_certificates(
         &self,
         is_wanted: impl Fn(&str) -> bool,
         observed: &Observed,
         now: Instant,
     ) -> BTreeMap<String, String> {
-        let all = self
-            .by_subject
-            .iter()
-            .filter_map(|(subject, failure)| match subject {
-                Subject::Certificate(fingerprint) => Some((fingerprint, failure)),
-                _ => None,
-            });
+        let all = self.by_key.iter().filter_map(|(key, failure)| match key {
+            FailureKey::Certificate(fingerprint) => Some((fingerprint, failure)),
+            _ => None,
+        });
         let is_suspect = |failure: &Failure| failure.fault.cause == Cause::NotCarriedOut;
         let is_sound =
             !(observed.listeners().iter()).any(|it| it.protocol.terminates_tls() && it.faulty);
@@ -70,7 +67,7 @@ impl Failures {
         match (step, cause) {
             (Step::StoreSecret { certificate, .. }, _) => {
                 let fingerprint = &certificate.fingerprint;
-                let has_failed = self.count(&Subject::Certificate(fingerprint.clone())) > 0;
+                let has_failed = self.count(&FailureKey::Certificate(fingerprint.clone())) > 0;
                 (is_exhausted || has_failed || cause.is_lasting())
                     .then_some(fingerprint.as_str())
                     .into_iter()
@@ -97,13 +94,13 @@ impl Failures {
         observed: &'a Observed,
         failed_before: u32,
     ) -> Vec<&'a str> {
-        // HAProxy loads no certificate of a listener that is switched off.
+        // HAProxy loads no certificate of a disabled listener.
         let is_new = |id: &&Id| !(from.enabled && from.certificates.contains(id));
         let new = fingerprints(observed, to.certificates.iter().filter(is_new));
         let suspected = self
-            .by_subject
+            .by_key
             .keys()
-            .filter(|it| matches!(it, Subject::Certificate(_)));
+            .filter(|it| matches!(it, FailureKey::Certificate(_)));
         let attempts = match observed.secrets.len() {
             ..2 => ATTEMPTS_WITH_ONLY_CERTIFICATE,
             _ => ATTEMPTS,
@@ -118,11 +115,11 @@ impl Failures {
             .collect()
     }
 
-    /// Clears the certificates that HAProxy has loaded for this listener.
+    /// Forgets the failures of the certificates that HAProxy has loaded for this listener.
     pub(super) fn clear_loaded(&mut self, listener: &ListenerConfig, observed: &Observed) {
         let loaded = listener.certificates.iter().filter(|_| listener.enabled);
         for fingerprint in fingerprints(observed, loaded) {
-            self.clear(&Subject::Certificate(fingerprint.to_owned()));
+            self.clear(&FailureKey::Certificate(fingerprint.to_owned()));
         }
     }
 }

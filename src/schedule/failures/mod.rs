@@ -1,4 +1,4 @@
-//! All that has failed for one load balancer, and when each may be tried again.
+//! Records what has failed for one load balancer, and when each failure may be retried.
 
 mod certificates;
 
@@ -17,15 +17,15 @@ const ATTEMPTS: u32 = 2;
 const LASTING_PAUSE: Duration = Duration::from_secs(5);
 /// How long a create whose answer was lost gets to show up before it is sent again.
 const LOST_CREATE_PAUSE: Duration = Duration::from_secs(20);
-/// How often it is looked for meanwhile.
+/// How often the cloud is read for that object meanwhile.
 const LOOK_AGAIN: Duration = Duration::from_secs(2);
 /// A failure that has not come again this long after its retry was due is forgotten.
 const MEMORY: Duration = Duration::from_secs(1800);
 
-/// What has failed.
+/// Identifies something that can fail, and that has a backoff of its own.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Subject {
-    /// Reading the cloud, or writes that one after another fail for no cause of their own.
+pub enum FailureKey {
+    /// Reads of the cloud, or different writes that fail in a row.
     Cloud,
     /// A step, with its source.
     Step(StepKey, Option<Name>),
@@ -72,7 +72,7 @@ impl Cause {
 #[derive(Clone, Debug)]
 pub struct Fault {
     pub cause: Cause,
-    /// For people only.
+    /// The error's text, for events and logs. No decision depends on it.
     pub message: String,
     /// The shortest pause that the service asked for, or that it took to not answer.
     pub pause: Duration,
@@ -81,7 +81,7 @@ pub struct Fault {
 #[derive(Debug)]
 struct Failure {
     fault: Fault,
-    /// Failed attempts in a row.
+    /// The number of failed attempts in a row.
     count: u32,
     retry_at: Instant,
     /// True if an early retry could create an object twice.
@@ -90,10 +90,10 @@ struct Failure {
 
 #[derive(Debug, Default)]
 pub struct Failures {
-    by_subject: HashMap<Subject, Failure>,
+    by_key: HashMap<FailureKey, Failure>,
     /// True if the next load balancer is to be built step by step.
     populated_create: bool,
-    /// For the jitter, which keeps load balancers from all retrying at once.
+    /// The seed of the jitter, which keeps load balancers from all retrying at once.
     seed: u64,
 }
 
@@ -106,24 +106,24 @@ impl Failures {
     }
 
     /// Notes a failed attempt, and returns how many there have been in a row.
-    pub fn add(&mut self, subject: Subject, fault: &Fault, now: Instant) -> u32 {
-        self.by_subject
+    pub fn add(&mut self, key: FailureKey, fault: &Fault, now: Instant) -> u32 {
+        self.by_key
             .retain(|_, failure| now < failure.retry_at + MEMORY);
-        let count = self.count(&subject).saturating_add(1);
+        let count = self.count(&key).saturating_add(1);
         let lasting = fault.cause.is_lasting().then_some(LASTING_PAUSE);
-        let pause = self.backoff(&subject, fault, count).max(fault.pause);
+        let pause = self.backoff(&key, fault, count).max(fault.pause);
         let failure = Failure {
             fault: fault.clone(),
             count,
             retry_at: now + pause.max(lasting.unwrap_or_default()),
             may_double: false,
         };
-        self.by_subject.insert(subject, failure);
+        self.by_key.insert(key, failure);
         count
     }
 
-    pub fn clear(&mut self, subject: &Subject) {
-        self.by_subject.remove(subject);
+    pub fn clear(&mut self, key: &FailureKey) {
+        self.by_key.remove(key);
     }
 
     /// Notes a step that failed. Returns whether that is worth a warning: it is not if the next
@@ -135,24 +135,28 @@ impl Failures {
         observed: &Observed,
         now: Instant,
     ) -> bool {
-        let subject = Subject::of(planned);
-        let is_exhausted = self.count(&subject) >= ATTEMPTS;
+        let key = FailureKey::of(planned);
+        let is_exhausted = self.count(&key) >= ATTEMPTS;
         if self.refuse_populated_create(&planned.step, &fault.cause, is_exhausted) {
             return false;
         }
         let blamed =
-            self.blamed_certificates(&planned.step, &fault.cause, observed, self.count(&subject));
+            self.blamed_certificates(&planned.step, &fault.cause, observed, self.count(&key));
         for fingerprint in &blamed {
-            self.add(Subject::Certificate((*fingerprint).to_owned()), fault, now);
+            self.add(
+                FailureKey::Certificate((*fingerprint).to_owned()),
+                fault,
+                now,
+            );
         }
         let is_lost =
             matches!(fault.cause, Cause::OutcomeUnknown { .. }) && planned.step.would_double();
         if !blamed.is_empty() && !is_lost {
-            self.clear(&subject);
+            self.clear(&key);
             return fault.cause == Cause::NotCarriedOut;
         }
-        let count = self.add(subject.clone(), fault, now);
-        if let Some(failure) = self.by_subject.get_mut(&subject).filter(|_| is_lost) {
+        let count = self.add(key.clone(), fault, now);
+        if let Some(failure) = self.by_key.get_mut(&key).filter(|_| is_lost) {
             failure.retry_at = failure.retry_at.max(now + LOST_CREATE_PAUSE);
             failure.may_double = true;
         }
@@ -160,7 +164,7 @@ impl Failures {
         if count == 1 && !fault.cause.is_lasting() {
             let pause = Duration::ZERO;
             self.add(
-                Subject::Cloud,
+                FailureKey::Cloud,
                 &Fault {
                     pause,
                     ..fault.clone()
@@ -173,16 +177,16 @@ impl Failures {
 
     /// Notes a step that the cloud has carried out.
     pub fn step_succeeded(&mut self, planned: &Planned, observed: &Observed, now: Instant) {
-        self.clear(&Subject::of(planned));
-        self.clear(&Subject::Cloud);
+        self.clear(&FailureKey::of(planned));
+        self.clear(&FailureKey::Cloud);
         match &planned.step {
             Step::StoreSecret { certificate, .. } => {
-                let subject = Subject::Certificate(certificate.fingerprint.clone());
+                let key = FailureKey::Certificate(certificate.fingerprint.clone());
                 let is_barbicans = |it: &Failure| {
                     !matches!(it.fault.cause, Cause::NotCarriedOut | Cause::Unreadable(_))
                 };
-                if self.by_subject.get(&subject).is_some_and(is_barbicans) {
-                    self.clear(&subject);
+                if self.by_key.get(&key).is_some_and(is_barbicans) {
+                    self.clear(&key);
                 }
             }
             Step::UpdateListener { to, .. } => self.clear_loaded(to, observed),
@@ -197,8 +201,8 @@ impl Failures {
             | Step::DeletePolicy { .. }
             | Step::DeleteMember { .. }
             | Step::DeleteMonitor { .. } => {
-                self.retry_now(now, |subject, cause| {
-                    matches!(subject, Subject::Step(..)) && *cause == Cause::Quota
+                self.retry_now(now, |key, cause| {
+                    matches!(key, FailureKey::Step(..)) && *cause == Cause::Quota
                 });
             }
             _ => {}
@@ -212,43 +216,43 @@ impl Failures {
             message: String::new(),
             pause: Duration::ZERO,
         };
-        self.add(Subject::Rebuild, &fault, now);
+        self.add(FailureKey::Rebuild, &fault, now);
     }
 
     /// Notes that the load balancer answers, so that its next failure is a new one.
     pub fn serving(&mut self) {
-        self.clear(&Subject::Rebuild);
+        self.clear(&FailureKey::Rebuild);
         self.populated_create = false;
     }
 
-    /// Makes the retries due that an edit of these Ingresses may have put right. Any change ends
-    /// the pause of the whole load balancer, since it may be urgent.
-    pub fn edited(&mut self, ingresses: &[Name], now: Instant) {
-        self.retry_now(now, |subject, _| match subject {
-            Subject::Cloud => true,
-            Subject::Step(_, Some(source)) | Subject::Ingress(source) => ingresses.contains(source),
-            Subject::Step(_, None) => !ingresses.is_empty(),
+    /// Retries at once the failures that an edit of these sources may have fixed. Any edit ends the
+    /// backoff of the whole load balancer, since the edit may be urgent.
+    pub fn edited(&mut self, sources: &[Name], now: Instant) {
+        self.retry_now(now, |key, _| match key {
+            FailureKey::Cloud => true,
+            FailureKey::Step(_, Some(source)) | FailureKey::Ingress(source) => {
+                sources.contains(source)
+            }
+            FailureKey::Step(_, None) => !sources.is_empty(),
             _ => false,
         });
     }
 
-    /// When `subject` may be tried again, unless it may be now.
-    pub fn retry_at(&self, subject: &Subject, now: Instant) -> Option<Instant> {
-        Some(self.by_subject.get(subject)?.retry_at).filter(|at| *at > now)
+    /// When `key` may be tried again, unless it may be now.
+    pub fn retry_at(&self, key: &FailureKey, now: Instant) -> Option<Instant> {
+        Some(self.by_key.get(key)?.retry_at).filter(|at| *at > now)
     }
 
-    pub fn has(&self, subject: &Subject) -> bool {
-        self.by_subject.contains_key(subject)
+    pub fn has(&self, key: &FailureKey) -> bool {
+        self.by_key.contains_key(key)
     }
 
-    /// Whether `subject` has failed too often for anything else to wait for it.
-    pub fn is_exhausted(&self, subject: &Subject) -> bool {
-        self.by_subject
-            .get(subject)
-            .is_some_and(Failure::is_exhausted)
+    /// Whether `key` has failed too often for anything else to wait for it.
+    pub fn is_exhausted(&self, key: &FailureKey) -> bool {
+        self.by_key.get(key).is_some_and(Failure::is_exhausted)
     }
 
-    /// Whether some create may still take effect without our knowing.
+    /// Whether a create whose answer was lost may still take effect.
     pub fn has_lost_create(&self, now: Instant) -> bool {
         self.pending(now).any(|(_, failure)| failure.may_double)
     }
@@ -262,9 +266,9 @@ impl Failures {
         let exhausted = self
             .pending(now)
             .filter(|(_, failure)| failure.is_exhausted());
-        let refused = exhausted.filter_map(|(subject, failure)| match subject {
-            Subject::Step(key, source) => Some(RefusedStep {
-                key: key.clone(),
+        let refused = exhausted.filter_map(|(key, failure)| match key {
+            FailureKey::Step(step, source) => Some(RefusedStep {
+                key: step.clone(),
                 source: source.clone(),
                 for_quota: failure.fault.cause == Cause::Quota,
             }),
@@ -276,37 +280,35 @@ impl Failures {
     /// Whether the step may be sent now.
     pub(super) fn allow(&self, planned: &Planned, now: Instant) -> bool {
         let creates = matches!(planned.step, Step::CreateLoadBalancer { .. });
-        let mut subjects = [Subject::Cloud, Subject::of(planned)]
+        let mut keys = [FailureKey::Cloud, FailureKey::of(planned)]
             .into_iter()
-            .chain(creates.then_some(Subject::Rebuild));
-        subjects.all(|subject| self.retry_at(&subject, now).is_none())
+            .chain(creates.then_some(FailureKey::Rebuild));
+        keys.all(|key| self.retry_at(&key, now).is_none())
     }
 
-    /// When to plan again for the sake of a failure.
+    /// When to plan again in order to retry a failure.
     pub(super) fn next_retry(&self, plan: &Plan, now: Instant) -> Option<Instant> {
         // A quota that refused one step blocks others too.
         let is_blocked = (plan.steps.iter()).any(|it| it.readiness == Readiness::Blocked);
-        let retries = self
-            .pending(now)
-            .filter_map(|(subject, failure)| match subject {
-                Subject::Step(key, _)
-                    if !is_blocked && plan.steps.iter().all(|it| it.key != *key) =>
-                {
-                    None
-                }
-                _ if failure.may_double => Some(failure.retry_at.min(now + LOOK_AGAIN)),
-                _ => Some(failure.retry_at),
-            });
+        let retries = self.pending(now).filter_map(|(key, failure)| match key {
+            FailureKey::Step(step, _)
+                if !is_blocked && plan.steps.iter().all(|it| it.key != *step) =>
+            {
+                None
+            }
+            _ if failure.may_double => Some(failure.retry_at.min(now + LOOK_AGAIN)),
+            _ => Some(failure.retry_at),
+        });
         retries.min()
     }
 
-    /// Returns whether the refusal of this step is settled by building step by step.
+    /// Switches to building step by step if that may help. Returns true if it settles the failure.
     fn refuse_populated_create(&mut self, step: &Step, cause: &Cause, is_exhausted: bool) -> bool {
         let Step::CreateLoadBalancer { tree, .. } = step else {
             return false;
         };
         let is_populated = !tree.listeners.is_empty();
-        let is_shared = !tree.pools.iter().filter_map(Pool::ingress).all_equal();
+        let is_shared = !tree.pools.iter().filter_map(Pool::source).all_equal();
         match cause {
             // Some clouds fail only at populated creates, so every other try goes step by step.
             Cause::NotCarriedOut => self.populated_create ^= true,
@@ -314,7 +316,7 @@ impl Failures {
             Cause::OutcomeUnknown { server_error } if is_populated && is_exhausted => {
                 self.populated_create = *server_error
             }
-            // Only single steps show which Ingress asks for too much.
+            // Only single steps show which source asks for too much.
             Cause::Invalid | Cause::Quota
                 if is_shared || (is_populated && *cause == Cause::Invalid) =>
             {
@@ -326,32 +328,32 @@ impl Failures {
         false
     }
 
-    fn count(&self, subject: &Subject) -> u32 {
-        self.by_subject.get(subject).map_or(0, |it| it.count)
+    fn count(&self, key: &FailureKey) -> u32 {
+        self.by_key.get(key).map_or(0, |it| it.count)
     }
 
     /// The failures whose retry is not due yet.
-    fn pending(&self, now: Instant) -> impl Iterator<Item = (&Subject, &Failure)> {
-        self.by_subject
+    fn pending(&self, now: Instant) -> impl Iterator<Item = (&FailureKey, &Failure)> {
+        self.by_key
             .iter()
             .filter(move |(_, failure)| failure.retry_at > now)
     }
 
-    fn retry_now(&mut self, now: Instant, applies: impl Fn(&Subject, &Cause) -> bool) {
-        for (subject, failure) in &mut self.by_subject {
-            if !failure.may_double && applies(subject, &failure.fault.cause) {
+    fn retry_now(&mut self, now: Instant, applies: impl Fn(&FailureKey, &Cause) -> bool) {
+        for (key, failure) in &mut self.by_key {
+            if !failure.may_double && applies(key, &failure.fault.cause) {
                 failure.retry_at = failure.retry_at.min(now);
             }
         }
     }
 
     /// The pause after the `count`th failure in a row. Jitter adds up to as much again.
-    fn backoff(&self, subject: &Subject, fault: &Fault, count: u32) -> Duration {
-        let (shortest_ms, factor, longest_s) = match (subject, &fault.cause) {
+    fn backoff(&self, key: &FailureKey, fault: &Fault, count: u32) -> Duration {
+        let (shortest_ms, factor, longest_s) = match (key, &fault.cause) {
             // Each try puts the listener in ERROR, and costs everyone two writes.
-            (Subject::Certificate(_), Cause::NotCarriedOut) => (5000, 4.0, 1800),
-            (Subject::Certificate(_), _) => (5000, 2.0, 30),
-            (Subject::Rebuild, _) => (2000, 2.0, 300),
+            (FailureKey::Certificate(_), Cause::NotCarriedOut) => (5000, 4.0, 1800),
+            (FailureKey::Certificate(_), _) => (5000, 2.0, 30),
+            (FailureKey::Rebuild, _) => (2000, 2.0, 300),
             _ => (500, 2.0, 30),
         };
         let longest = Duration::from_secs(longest_s);
@@ -373,7 +375,7 @@ impl Failure {
     }
 }
 
-impl Subject {
+impl FailureKey {
     fn of(planned: &Planned) -> Self {
         Self::Step(planned.key.clone(), planned.source.clone())
     }

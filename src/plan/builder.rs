@@ -1,4 +1,4 @@
-//! The steps of a plan, each with its source, its urgency and whether it can be sent now.
+//! Collects the steps of a plan, and works out the readiness of each.
 
 use std::mem::{Discriminant, discriminant};
 use std::net::SocketAddr;
@@ -12,14 +12,14 @@ pub struct Planned {
     /// The write, as it is once all earlier steps of the plan are done. See [`Self::as_next`].
     pub step: Step,
     pub key: StepKey,
-    /// The Ingress that it is for. `None` if it is for the whole load balancer.
+    /// The object that the step is for. `None` if it is for the whole load balancer.
     pub source: Option<Name>,
     pub stage: Stage,
     pub urgency: Urgency,
     pub readiness: Readiness,
-    /// The step in an operator's words.
+    /// The step in one short line, for logs and events.
     pub description: String,
-    /// A policy's index in its listener as that is now, without the earlier steps.
+    /// A policy's index in its listener if the earlier steps are not done.
     pub(super) present_index: Option<usize>,
 }
 
@@ -43,9 +43,9 @@ impl Planned {
     /// A step that is ready, outside any plan.
     pub(crate) fn alone(step: Step, source: Option<&Name>, urgency: Urgency) -> Self {
         let obstacles = Obstacles::default();
-        let mut script = Script::new(&obstacles);
-        script.push(Terms::serve(source).with(urgency), String::new(), step);
-        script.steps.remove(0)
+        let mut builder = PlanBuilder::new(&obstacles);
+        builder.push(StepMeta::serve(source).with(urgency), String::new(), step);
+        builder.steps.remove(0)
     }
 }
 
@@ -54,14 +54,14 @@ impl Planned {
 pub struct StepKey {
     kind: Discriminant<Step>,
     object: Object,
-    /// A step that only takes away is tried even while the full write to its object fails.
+    /// True for a step that only takes away. It is tried even while the full write fails.
     takes_away: bool,
 }
 
 /// The object of a step. One that is yet to be created is known by its parent or its name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Object {
-    /// There is only one, such as the load balancer to create.
+    /// The only object of its kind, such as the load balancer to create.
     Only,
     Id(Id),
     Name(String),
@@ -108,7 +108,7 @@ impl Object {
 }
 
 impl StepKey {
-    /// Whether both make the same kind of write to the same object.
+    /// Whether both steps make the same kind of write to the same object.
     pub(super) fn writes_as(&self, other: &Self) -> bool {
         (self.kind, &self.object) == (other.kind, &other.object)
     }
@@ -122,7 +122,7 @@ impl StepKey {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
-    /// Outside Octavia, and safe at any time.
+    /// A write outside Octavia, which is safe at any time.
     Prepare,
     Serve,
     /// Opens the load balancer to the public.
@@ -131,7 +131,7 @@ pub enum Stage {
 }
 
 impl Stage {
-    /// Whether its steps need not wait for a load balancer with this status.
+    /// Whether the steps of this stage can run while the load balancer has this status.
     pub fn runs_during(self, status: Status) -> bool {
         match self {
             Self::Prepare => true,
@@ -169,9 +169,9 @@ impl Urgency {
 pub enum Readiness {
     #[default]
     Ready,
-    /// It follows a step that is not done yet.
+    /// The step follows one that is not done yet.
     Waiting,
-    /// It is refused or frozen, or follows a step that is.
+    /// The step is refused or frozen, or follows one that is.
     Blocked,
 }
 
@@ -179,11 +179,11 @@ pub enum Readiness {
 #[derive(Clone, Debug, Default)]
 pub struct Obstacles {
     pub refused: Vec<RefusedStep>,
-    /// These Ingresses get only the steps that take away.
+    /// The sources that get only the steps that take away.
     pub frozen: Vec<Name>,
-    /// The same holds for the whole load balancer.
+    /// True if the whole load balancer is frozen.
     pub all_frozen: bool,
-    /// These Ingresses may yet be restored. They are frozen, and keep their routes too.
+    /// The missing sources that may yet be restored. They are frozen, and keep their routes.
     pub awaited: Vec<Name>,
 }
 
@@ -201,7 +201,7 @@ impl Obstacles {
             || source.is_some_and(|it| self.frozen.contains(it) || self.awaited.contains(it))
     }
 
-    /// Whether a quota keeps this Ingress from adding a policy or a rule.
+    /// Whether a quota keeps this source from adding a policy or a rule.
     pub(super) fn lacks_room_for_routes(&self, source: Option<&Name>) -> bool {
         self.refused.iter().any(|refused| {
             refused.for_quota
@@ -213,9 +213,9 @@ impl Obstacles {
     fn block(
         &self,
         key: &StepKey,
-        Terms {
+        StepMeta {
             source, urgency, ..
-        }: Terms,
+        }: StepMeta,
     ) -> bool {
         if urgency == Urgency::Remove && source.is_some_and(|it| self.awaited.contains(it)) {
             return true;
@@ -230,17 +230,17 @@ impl Obstacles {
     }
 }
 
-/// All that is said of a step besides its write.
+/// A step's place in the schedule: everything about it except the write itself.
 #[derive(Clone, Copy)]
-pub(super) struct Terms<'a> {
+pub(super) struct StepMeta<'a> {
     pub stage: Stage,
     pub urgency: Urgency,
     pub source: Option<&'a Name>,
-    /// What [`Script::push`] returned for the steps that it must follow, the greatest of them.
+    /// The greatest readiness that [`PlanBuilder::push`] returned for the steps that it follows.
     pub after: Readiness,
 }
 
-impl<'a> Terms<'a> {
+impl<'a> StepMeta<'a> {
     pub fn serve(source: Option<&'a Name>) -> Self {
         Self {
             stage: Stage::Serve,
@@ -268,18 +268,18 @@ impl<'a> Terms<'a> {
     }
 }
 
-/// The steps so far.
-pub(super) struct Script<'a> {
+/// A plan under construction.
+pub(super) struct PlanBuilder<'a> {
     pub steps: Vec<Planned>,
     pub obstacles: &'a Obstacles,
-    /// The steps that all later ones follow, such as the create of the load balancer.
+    /// The readiness of the steps that all later ones follow, such as the load balancer's create.
     pub prerequisites: Readiness,
-    /// The steps that shut clients out of the whole load balancer. New routes follow them.
+    /// The readiness of the steps that shut clients out of every route. New routes follow them.
     pub restrictions: Readiness,
     placeholders: usize,
 }
 
-impl<'a> Script<'a> {
+impl<'a> PlanBuilder<'a> {
     pub fn new(obstacles: &'a Obstacles) -> Self {
         Self {
             steps: Vec::new(),
@@ -291,42 +291,42 @@ impl<'a> Script<'a> {
     }
 
     /// Adds a step, and returns the readiness of any step that follows it.
-    pub fn push(&mut self, terms: Terms, says: String, step: Step) -> Readiness {
-        self.push_for(Object::of(&step), terms, says, step)
+    pub fn push(&mut self, meta: StepMeta, text: String, step: Step) -> Readiness {
+        self.push_for(Object::of(&step), meta, text, step)
     }
 
     pub fn push_for(
         &mut self,
         object: Object,
-        terms: Terms,
-        says: String,
+        meta: StepMeta,
+        text: String,
         step: Step,
     ) -> Readiness {
         let key = StepKey {
             kind: discriminant(&step),
             object,
-            takes_away: terms.urgency.takes_away(),
+            takes_away: meta.urgency.takes_away(),
         };
-        let readiness = match self.obstacles.block(&key, terms) {
+        let readiness = match self.obstacles.block(&key, meta) {
             true => Readiness::Blocked,
-            false => terms.after.max(self.prerequisites),
+            false => meta.after.max(self.prerequisites),
         };
         self.steps.push(Planned {
             step,
             key,
-            source: terms.source.cloned(),
-            stage: terms.stage,
-            urgency: terms.urgency,
+            source: meta.source.cloned(),
+            stage: meta.stage,
+            urgency: meta.urgency,
             readiness,
-            description: says,
+            description: text,
             present_index: None,
         });
         readiness.max(Readiness::Waiting)
     }
 
     /// Adds a step that all later ones follow.
-    pub fn require(&mut self, terms: Terms, says: String, step: Step) {
-        self.prerequisites = self.push(terms, says, step);
+    pub fn require(&mut self, meta: StepMeta, text: String, step: Step) {
+        self.prerequisites = self.push(meta, text, step);
     }
 
     /// The readiness of a step that follows all those so far for which `applies` holds.
@@ -337,7 +337,7 @@ impl<'a> Script<'a> {
     }
 
     /// The readiness of a step that lets more clients in. It follows every change to the routes,
-    /// except that one that is frozen, or whose additions are refused, does not hold it up.
+    /// except those of a source that is frozen or whose additions are refused.
     pub fn after_routing(&self) -> Readiness {
         self.after_all(|planned| match planned.urgency {
             Urgency::Serve => planned.readiness != Readiness::Blocked || planned.source.is_none(),
@@ -348,7 +348,7 @@ impl<'a> Script<'a> {
         })
     }
 
-    /// An id for something that a step is about to create.
+    /// A placeholder id for an object that a step is about to create.
     pub fn placeholder_id(&mut self) -> Id {
         self.placeholders += 1;
         format!("new-{}", self.placeholders).into()

@@ -1,4 +1,4 @@
-//! Steps in the words that an operator knows: hosts, paths and Services.
+//! Describes steps in an operator's terms: hosts, paths and Services.
 
 use std::fmt::Write;
 
@@ -16,20 +16,20 @@ const SHOWN: usize = 10;
 pub(super) fn create(tree: &LoadBalancer, desired: &Desired) -> String {
     let mut parts = Vec::new();
     for listener in &tree.listeners {
-        let Some(frontend) = desired.listeners.get(&listener.port) else {
+        let Some(wanted) = desired.listeners.get(&listener.port) else {
             continue;
         };
         let label = |name: &String| {
             desired
                 .pools
                 .get(name)
-                .map_or("", |backend| backend.label.as_str())
+                .map_or("", |wanted| wanted.label.as_str())
         };
-        let routes = frontend.routes.iter().take(listener.policies.len());
+        let routes = wanted.routes.iter().take(listener.policies.len());
         let routes = routes
             .map(|route| destination(&route.rules, &route.action, route.action.pool().map(label)));
-        let default = frontend
-            .default_backend
+        let default = wanted
+            .default_pool
             .iter()
             .map(|name| format!("the rest -> {}", label(name)));
         let count = listener.policies.len() + default.len();
@@ -72,16 +72,13 @@ pub(super) fn field(rule: &Rule) -> &'static str {
     }
 }
 
-pub(super) fn members(backend: &DesiredPool) -> String {
-    let members = backend
-        .members
-        .iter()
-        .map(|(address, weight)| match weight {
-            Weight(1) => address.to_string(),
-            Weight(weight) => format!("{address} (weight {weight})"),
-        });
-    let members = list(members, backend.members.len());
-    format!("set the members for {} to {members}", backend.label)
+pub(super) fn members(wanted: &DesiredPool) -> String {
+    let members = wanted.members.iter().map(|(address, weight)| match weight {
+        Weight(1) => address.to_string(),
+        Weight(weight) => format!("{address} (weight {weight})"),
+    });
+    let members = list(members, wanted.members.len());
+    format!("set the members for {} to {members}", wanted.label)
 }
 
 /// Names a foreign listener that holds the port, because Octavia then refuses the create.
@@ -136,7 +133,7 @@ fn destination(rules: &[Rule], action: &Action<String>, label: Option<&str>) -> 
     format!("{} -> {target}", matched(rules))
 }
 
-/// Such as `shop.example.com/api (Prefix)`. Exceptions are left out.
+/// What the rules match, such as `shop.example.com/api (Prefix)`. Inverted rules are left out.
 fn matched<'a>(rules: impl IntoIterator<Item = &'a Rule>) -> String {
     let mut text = String::new();
     for rule in rules.into_iter().filter(|rule| !rule.invert) {
