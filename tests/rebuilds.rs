@@ -7,16 +7,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
-use octavia_ingress_controller::assign::History;
 use octavia_ingress_controller::balancer::{
     Capabilities, CreateOptions, Identity, Observed, Owner, Step, Version,
 };
 use octavia_ingress_controller::cluster::overlay;
+use octavia_ingress_controller::ingress::Defaults;
+use octavia_ingress_controller::ingress::History;
 use octavia_ingress_controller::model::{PREFIX, Snapshot};
 use octavia_ingress_controller::plan::Readiness;
 use octavia_ingress_controller::reconcile::{Decision, Environment, Inputs, Memory, State, decide};
 use octavia_ingress_controller::schedule::Failures;
-use octavia_ingress_controller::translate::Settings;
 
 const CLUSTER: &str = "
 {apiVersion: v1, kind: Node, metadata: {name: a}, status: {addresses: [{type: InternalIP, address: 10.0.0.1}], conditions: [{type: Ready, status: 'True'}]}}
@@ -81,7 +81,7 @@ impl World {
     fn decide(&mut self) -> Decision {
         let (identity, settings) = (
             &Identity::new("prod", "id", "openstack"),
-            &Settings::default(),
+            &Defaults::default(),
         );
         let (namespace, name) = ("default".into(), "all".into());
         let key = &Owner::Group { namespace, name }.key();

@@ -8,9 +8,9 @@ use tracing::error;
 
 use super::output::say;
 use super::{Error, setup};
-use crate::assign::StateAnnotation;
 use crate::cluster::Cluster;
 use crate::config::Config;
+use crate::ingress::StateAnnotation;
 use crate::model::{FINALIZER, Ingress};
 
 /// A write that loses to someone's edit is tried again in the next round.

@@ -9,9 +9,9 @@ use tokio::time::timeout;
 use tracing::warn;
 
 use super::{Error, controller};
-use crate::assign::StateAnnotation;
 use crate::cluster::Cluster;
 use crate::config::{Config, Loaded};
+use crate::ingress::StateAnnotation;
 use crate::openstack::{self, Cloud, Service, SetupError};
 
 /// For a call that costs the cloud nothing. `openstack.request-timeout` suits the costliest, and

@@ -1,75 +1,12 @@
-//! The one table of annotations: ours, and what becomes of those of ingress-nginx.
-
-use std::collections::BTreeMap;
+//! Tells which annotations can bear on a load balancer. The watch drops all others.
 
 use super::{NGINX_PREFIX, PREFIX};
-use crate::spelling;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Key {
-    Group,
-    Internal,
-    FloatingIp,
-    KeepFloatingIp,
-    AllowList,
-    TimeoutClientData,
-    TimeoutMemberData,
-    TimeoutMemberConnect,
-    TimeoutTcpInspect,
-    ForwardedHeaders,
-    HstsMaxAge,
-    TlsVersions,
-    FlavorId,
-    ReplaceOnError,
-    SslRedirect,
-    TargetType,
-    HealthCheck,
-    HealthCheckPath,
-    LbAlgorithm,
-    SessionAffinity,
-    BackendProtocol,
-}
-
-impl Key {
-    /// Our own name for it, with the prefix.
-    pub fn full_name(self) -> String {
-        let short = KNOWN.iter().find(|row| row.0 == self).map(|row| row.1);
-        format!("{PREFIX}{}", short.unwrap_or_default())
-    }
-}
-
-const FORCE_REDIRECT: &str = "force-ssl-redirect";
-const CANARY: &str = "canary";
-const USE_REGEX: &str = "use-regex";
-const REWRITE_TARGET: &str = "rewrite-target";
 /// The end of every prefix that Ingress controllers use, and by itself ingress-nginx's old one.
 const COMMON_PREFIX: &str = "ingress.kubernetes.io/";
 
-/// Our name for each, and the names under ingress-nginx's prefix. The first that is set wins.
-#[rustfmt::skip]
-pub const KNOWN: [(Key, &str, &[&str]); 21] = [
-    (Key::Group, "group", &[]),
-    (Key::Internal, "internal", &[]),
-    (Key::FloatingIp, "floatingip", &[]),
-    (Key::KeepFloatingIp, "keep-floatingip", &[]),
-    (Key::AllowList, "whitelist-source-range", &["allowlist-source-range", "whitelist-source-range"]),
-    (Key::TimeoutClientData, "timeout-client-data", &["proxy-send-timeout"]),
-    (Key::TimeoutMemberData, "timeout-member-data", &["proxy-read-timeout"]),
-    (Key::TimeoutMemberConnect, "timeout-member-connect", &["proxy-connect-timeout"]),
-    (Key::TimeoutTcpInspect, "timeout-tcp-inspect", &[]),
-    (Key::ForwardedHeaders, "forwarded-headers", &[]),
-    (Key::HstsMaxAge, "hsts-max-age", &[]),
-    (Key::TlsVersions, "tls-versions", &[]),
-    (Key::FlavorId, "flavor-id", &[]),
-    (Key::ReplaceOnError, "replace-on-error", &[]),
-    (Key::SslRedirect, "ssl-redirect", &[FORCE_REDIRECT, "ssl-redirect"]),
-    (Key::TargetType, "target-type", &[]),
-    (Key::HealthCheck, "health-check", &[]),
-    (Key::HealthCheckPath, "health-check-path", &[]),
-    (Key::LbAlgorithm, "lb-algorithm", &[]),
-    (Key::SessionAffinity, "session-affinity", &["affinity"]),
-    (Key::BackendProtocol, "backend-protocol", &["backend-protocol"]),
-];
+/// The names that ingress-nginx has for an allow-list.
+pub const ALLOW_LISTS: [&str; 2] = ["allowlist-source-range", "whitelist-source-range"];
 
 /// The annotations of ingress-nginx that protect an application, and that Octavia cannot enforce.
 /// A `*` stands for any text.
@@ -83,177 +20,21 @@ pub const GUARDS: [&str; 7] = [
     "modsecurity-*",
 ];
 
-/// The guards that hold for the whole host in ingress-nginx, not only for the Ingress's paths.
-const HOST_GUARDS: [&str; 2] = ["auth-tls-*", "server-snippet"];
-
-/// The other annotations of ingress-nginx without which an Ingress would get the wrong requests.
-pub const UNENFORCED: [&str; 5] = [
-    CANARY,
-    USE_REGEX,
-    "permanent-redirect",
-    "temporal-redirect",
-    "ssl-passthrough",
-];
-
 /// Whether an annotation of this name can bear on a load balancer.
 pub fn is_relevant(name: &str) -> bool {
     name.starts_with(PREFIX) || name.starts_with(NGINX_PREFIX) || foreign_guard(name).is_some()
 }
 
-/// The short name of a guard or an allow-list under another controller's prefix. Whoever wrote it
-/// meant to protect the application.
-fn foreign_guard(name: &str) -> Option<&str> {
+/// The short name of a guard or an allow-list under another controller's prefix. Such an
+/// annotation was meant to protect the application.
+pub fn foreign_guard(name: &str) -> Option<&str> {
     let (controller, short) = name.split_once(COMMON_PREFIX)?;
-    let is_allow_list = (KNOWN.iter()).any(|row| row.0 == Key::AllowList && row.2.contains(&short));
-    let protects = is_allow_list || fits_any(&GUARDS, short);
+    let protects = ALLOW_LISTS.contains(&short) || fits_any(&GUARDS, short);
     (protects && (controller.is_empty() || controller.ends_with('.'))).then_some(short)
 }
 
-/// An annotation as it was written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Entry<'a> {
-    pub name: &'a str,
-    pub value: &'a str,
-    pub source: Source,
-}
-
-/// In the order of precedence.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Source {
-    Ours,
-    /// With its place among the names in [`KNOWN`].
-    Nginx(usize),
-    /// Only for the allow-list, as overlooking a slip in its name would admit everyone.
-    Misspelt,
-}
-
-impl Entry<'_> {
-    pub fn is_nginx(&self) -> bool {
-        matches!(self.source, Source::Nginx(_))
-    }
-
-    /// It asks for a redirect even for hosts that have no `tls` entry.
-    pub fn forces_redirect(&self) -> bool {
-        self.name.ends_with(FORCE_REDIRECT)
-    }
-}
-
-/// The name of an annotation that sets nothing here.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stray<'a> {
-    /// Under our prefix, with the nearest known name.
-    Unknown(&'a str, Option<&'static str>),
-    /// One of [`GUARDS`] or [`UNENFORCED`].
-    Unenforced(&'a str),
-    /// Any other of ingress-nginx.
-    Ignored(&'a str),
-}
-
-/// The annotations of one Ingress or IngressClass, sorted by the table.
-#[derive(Clone, Debug, Default)]
-pub struct Annotations<'a> {
-    entries: BTreeMap<Key, Entry<'a>>,
-    pub strays: Vec<Stray<'a>>,
-    /// The name of one of [`GUARDS`] that is set.
-    pub guard: Option<&'a str>,
-    /// The name of one that holds for the whole host.
-    pub host_guard: Option<&'a str>,
-    /// The name of an annotation that makes ingress-nginx read the paths as regexes.
-    pub patterns: Option<&'a str>,
-}
-
-impl<'a> Annotations<'a> {
-    pub fn read(annotations: &'a BTreeMap<String, String>) -> Self {
-        let mut read = Self::default();
-        for (name, value) in annotations {
-            let value = value.trim();
-            let known = if let Some(short) = name.strip_prefix(PREFIX) {
-                read.look_up_ours(name, short)
-            } else if let Some(short) = name.strip_prefix(NGINX_PREFIX).or(foreign_guard(name)) {
-                read.look_up_nginx(name, short, value)
-            } else {
-                None
-            };
-            if let Some((key, source)) = known {
-                read.offer(
-                    key,
-                    Entry {
-                        name,
-                        value,
-                        source,
-                    },
-                );
-            }
-        }
-        read
-    }
-
-    pub fn get(&self, key: Key) -> Option<Entry<'a>> {
-        self.entries.get(&key).copied()
-    }
-
-    /// A canary repeats the routes of another Ingress, and must never displace them.
-    pub fn is_canary(&self) -> bool {
-        self.strays.iter().any(|stray| {
-            matches!(stray, Stray::Unenforced(name) if name.strip_prefix(NGINX_PREFIX) == Some(CANARY))
-        })
-    }
-
-    fn look_up_ours(&mut self, name: &'a str, short: &str) -> Option<(Key, Source)> {
-        let key_of = |short| KNOWN.iter().find(|row| row.1 == short).map(|row| row.0);
-        if let Some(key) = key_of(short) {
-            return Some((key, Source::Ours));
-        }
-        let nearest = spelling::nearest(short, KNOWN.iter().map(|row| row.1));
-        self.strays.push(Stray::Unknown(name, nearest));
-        (key_of(nearest?)? == Key::AllowList).then_some((Key::AllowList, Source::Misspelt))
-    }
-
-    fn look_up_nginx(&mut self, name: &'a str, short: &str, value: &str) -> Option<(Key, Source)> {
-        let switched_off = ["", "none"].contains(&value) || boolean(value) == Some(false);
-        let known = KNOWN.iter().find_map(|(key, _, names)| {
-            let place = names.iter().position(|name| *name == short)?;
-            Some((*key, Source::Nginx(place)))
-        });
-        if known.is_some() {
-            return known.filter(|_| !(short == FORCE_REDIRECT && switched_off));
-        }
-        let is_guard = fits_any(&GUARDS, short);
-        if !is_guard && !UNENFORCED.contains(&short) {
-            self.strays.push(Stray::Ignored(name));
-        } else if !switched_off {
-            self.strays.push(Stray::Unenforced(name));
-        }
-        let set_if = |applies: bool| (applies && !switched_off).then_some(name);
-        self.guard = self.guard.or(set_if(is_guard));
-        self.host_guard = self.host_guard.or(set_if(fits_any(&HOST_GUARDS, short)));
-        self.patterns = (self.patterns).or(set_if([USE_REGEX, REWRITE_TARGET].contains(&short)));
-        None
-    }
-
-    fn offer(&mut self, key: Key, entry: Entry<'a>) {
-        // Templates leave empty values behind. An empty group leaves the class's group, and an
-        // empty allow-list is a mistake that must not admit everyone.
-        if entry.value.is_empty() && ![Key::Group, Key::AllowList].contains(&key) {
-            return;
-        }
-        let rank = |it: Entry| (it.source, !it.name.starts_with(NGINX_PREFIX));
-        if self.get(key).is_none_or(|held| rank(entry) < rank(held)) {
-            self.entries.insert(key, entry);
-        }
-    }
-}
-
-/// In all the spellings that Go reads.
-pub fn boolean(text: &str) -> Option<bool> {
-    match text {
-        "1" | "t" | "T" | "true" | "True" | "TRUE" => Some(true),
-        "0" | "f" | "F" | "false" | "False" | "FALSE" => Some(false),
-        _ => None,
-    }
-}
-
-fn fits_any(patterns: &[&str], name: &str) -> bool {
+/// Whether the name matches one of the patterns.
+pub fn fits_any(patterns: &[&str], name: &str) -> bool {
     patterns
         .iter()
         .any(|pattern| match pattern.split_once('*') {

@@ -2,6 +2,8 @@
 
 pub mod annotations;
 mod objects;
+mod patch;
 pub mod selector;
 
 pub use objects::*;
+pub use patch::Patch;

@@ -1,4 +1,5 @@
-//! Only what can change a load balancer is kept, so equal objects mean that there is nothing to do.
+//! The objects, with only the fields that can change a load balancer. So if an object is equal to
+//! its last version, there is nothing to do.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -48,16 +49,16 @@ pub struct Snapshot {
     pub resources: Resources,
 }
 
-/// What Ingresses refer to.
+/// The objects that routes refer to.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Resources {
     pub services: BTreeMap<Name, Arc<Service>>,
-    /// Sorted by name.
+    /// The nodes, sorted by name.
     pub nodes: Arc<Vec<Node>>,
-    /// Only those in the [`WatchedObjects`], each once it has been looked up. The error says why there
-    /// is no certificate: the Secret is missing, may not be read, or holds no usable pair.
+    /// The watched Secrets, each once it has been looked up. The error says why there is
+    /// no certificate: the Secret is missing, may not be read, or holds no usable pair.
     pub secrets: BTreeMap<Name, Result<Arc<Certificate>, String>>,
-    /// By Service, likewise. The error says why they could not be read.
+    /// The endpoints of the watched Services. The error says why they could not be read.
     pub endpoints: BTreeMap<Name, Result<Arc<Vec<Endpoint>>, String>>,
 }
 
@@ -76,21 +77,21 @@ pub struct Ingress {
     pub resource_version: String,
     pub created: Timestamp,
     pub deleting: bool,
-    /// All of them, as a patch replaces the whole list.
+    /// All finalizers, not only ours, as a patch replaces the whole list.
     pub finalizers: Vec<String>,
     /// The annotation `kubernetes.io/ingress.class`.
     pub class_annotation: Option<String>,
     pub class_name: Option<String>,
     /// The annotation [`STATE`].
     pub state: Option<String>,
-    /// The others that [`super::annotations::is_relevant`] accepts, under their full names.
+    /// The other annotations that [`super::annotations::is_relevant`] accepts, under their full names.
     pub annotations: BTreeMap<String, String>,
-    /// It carries the label of cert-manager's HTTP-01 solver.
+    /// True if the Ingress has the label of cert-manager's HTTP-01 solver.
     pub acme_solver: bool,
     pub rules: Vec<HostRule>,
     pub default_backend: Option<Target>,
     pub tls: Vec<Tls>,
-    /// From its status.
+    /// The addresses in the status.
     pub addresses: Vec<String>,
     /// Why its spec could not be decoded. Rules, default backend and TLS are then empty.
     pub unreadable: Option<String>,
@@ -202,7 +203,7 @@ pub struct IngressClass {
     pub created: Timestamp,
     pub controller: String,
     pub is_default: bool,
-    /// As for an Ingress.
+    /// The relevant annotations, as in [`Ingress::annotations`].
     pub annotations: BTreeMap<String, String>,
 }
 
@@ -210,11 +211,11 @@ pub struct IngressClass {
 pub struct Service {
     pub uid: String,
     pub kind: ServiceKind,
-    /// TCP only.
+    /// The TCP ports.
     pub ports: Vec<ServicePort>,
-    /// Sorted.
+    /// The selector's labels, sorted.
     pub selector: Vec<(String, String)>,
-    /// `externalTrafficPolicy: Local`.
+    /// True for `externalTrafficPolicy: Local`.
     pub local_traffic: bool,
     /// For a [`ManagedService`], the key of the load balancer that it was made for.
     pub managed_for: Option<String>,
@@ -242,7 +243,7 @@ pub struct ServicePort {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ManagedService {
     pub name: Name,
-    /// The name and uid of the original, which owns the twin and so takes it along when deleted.
+    /// The name and uid of the original, which owns this Service and takes it along when deleted.
     pub original: (String, String),
     /// [`Service::managed_for`].
     pub key: String,
@@ -258,17 +259,17 @@ pub struct Node {
     pub addresses: Vec<IpAddr>,
     pub ready: bool,
     pub schedulable: bool,
-    /// It matches `ingress.node-selector`, or the default selector.
+    /// True if the node matches `ingress.node-selector`, or the default selector.
     pub selected: bool,
 }
 
-/// One address behind a Service. They are kept sorted.
+/// One address behind a Service. Lists of endpoints are kept sorted.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Endpoint {
     pub address: IpAddr,
-    /// By the name of the Service's port.
+    /// The pod's port numbers, by the name of the Service's port.
     pub ports: BTreeMap<String, u16>,
     pub node: Option<String>,
-    /// Ready, and not terminating.
+    /// True if the pod is ready, and not terminating.
     pub ready: bool,
 }

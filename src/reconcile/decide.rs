@@ -3,27 +3,26 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ipnet::IpNet;
 use jiff::Timestamp;
 
 use super::{Inputs, Memory, Warning, warning};
-use crate::assign::{AssignedIngress, Assignment};
 use crate::balancer::{
     Capabilities, CreateOptions, Id, Identity, Key, Observed, Owner, Pool, Revocation, Summary,
 };
+use crate::compile::{self, Compiled, Current};
+use crate::ingress::{self, Assignment, Defaults, ParsedIngress};
 use crate::model::{Ingress, Name};
 use crate::plan::{self, Obstacles, Plan, Planned, ReclaimPolicy};
 use crate::schedule::Failures;
-use crate::translate::{self, ParsedIngress, Settings, Translation};
 
 /// The config, the cloud's properties and the time.
 #[derive(Clone, Debug)]
 pub struct Environment<'a> {
     pub identity: &'a Identity,
-    pub settings: &'a Settings,
+    pub settings: &'a Defaults,
     pub site: &'a CreateOptions,
     pub retire_after: Duration,
     /// True if `cluster-id` names a cluster other than this one.
@@ -42,7 +41,7 @@ pub struct Environment<'a> {
 #[derive(Clone, Copy)]
 pub struct State<'a> {
     pub key: &'a Key,
-    /// Their [`Inputs::served`] agrees with `observed`.
+    /// The inputs, whose [`Inputs::served`] must agree with `observed`.
     pub inputs: &'a Inputs,
     pub observed: &'a Observed,
     /// Why the load balancer's name is not ours to use.
@@ -50,7 +49,7 @@ pub struct State<'a> {
     /// Our write that Octavia is working on.
     pub in_flight: Option<&'a Planned>,
     pub failures: &'a Failures,
-    /// See [`super::Reservations::against`].
+    /// The floating IPs that other load balancers are about to take.
     pub reserved: &'a BTreeSet<IpAddr>,
     pub memory: &'a Memory,
 }
@@ -59,8 +58,8 @@ pub struct State<'a> {
 pub struct Decision {
     pub mode: Mode,
     pub plan: Plan,
-    /// Empty unless the routes are known.
-    pub translation: Translation,
+    /// The desired state. It is empty unless the routes are known.
+    pub compiled: Compiled,
     pub warnings: Vec<Warning>,
     /// The Ingresses that are served in another project, and get nothing in this one.
     pub elsewhere: BTreeSet<Name>,
@@ -73,24 +72,40 @@ pub enum Mode {
     #[default]
     Freeze,
     Remove,
-    /// No Ingress wants it, but one may yet be restored. It stays until this time, with empty pools.
-    Keep(Timestamp),
+    /// No Ingress wants the load balancer, but one may yet be restored. It stays, with empty pools.
+    Keep,
+}
+
+impl Decision {
+    /// Whether the plan leads to the desired state.
+    pub fn is_served(&self) -> bool {
+        self.mode == Mode::Serve && self.plan.hold.is_none()
+    }
+
+    /// Whether nothing is left of a load balancer that is to go.
+    pub fn is_removed(&self) -> bool {
+        self.mode == Mode::Remove && self.plan.steps.is_empty() && self.plan.hold.is_none()
+    }
 }
 
 pub fn decide(env: &Environment, state: &State) -> Decision {
-    let mut routed = state.inputs.assignment.iter().flat_map(Assignment::routed);
-    if let (None, Some(summary), Some(until)) = (
-        routed.next(),
-        state.observed.summary(),
-        waits_until(env, state),
+    let assignment = state.inputs.assignment.as_ref();
+    let is_wanted = assignment.is_some_and(|it| it.routed().next().is_some());
+    let mut decision = match (
+        state.observed.summary().zip(waits_until(env, state)),
+        assignment,
     ) {
-        return keep(env, state, summary, until);
-    }
-    let Some(assignment) = &state.inputs.assignment else {
-        return removal(env, state, None);
+        (Some((summary, until)), _) if !is_wanted => keep(env, state, summary, until),
+        (_, Some(assignment)) => decide_for(env, state, assignment),
+        (_, None) => removal(env, state, None),
     };
+    decision.plan.in_flight = state.in_flight.cloned();
+    decision
+}
+
+fn decide_for(env: &Environment, state: &State, assignment: &Assignment) -> Decision {
     let wrong_project: Vec<_> = assignment
-        .claims()
+        .all()
         .filter_map(|it| warning::wrong_project(&env.project, state.inputs.in_use(), it))
         .collect();
     let elsewhere: BTreeSet<_> = wrong_project
@@ -101,7 +116,7 @@ pub fn decide(env: &Environment, state: &State) -> Decision {
         true => Cow::Borrowed(assignment),
         false => Cow::Owned(assignment.without(&elsewhere)),
     };
-    let mut decision = if assignment.claims().next().is_none() {
+    let mut decision = if assignment.all().next().is_none() {
         Decision::default()
     } else if assignment.routed().next().is_none() {
         let (address, keep_address) = assignment.reclaim_address();
@@ -110,7 +125,7 @@ pub fn decide(env: &Environment, state: &State) -> Decision {
             address,
             keep_address,
         };
-        // What goes by the name is then someone else's, secrets included.
+        // If the name is taken, what is found by that name is not ours, secrets included.
         removal(env, state, state.taken.is_none().then_some(reclaim))
     } else if let Some(why) = state.taken {
         Decision {
@@ -123,7 +138,6 @@ pub fn decide(env: &Environment, state: &State) -> Decision {
     decision
         .warnings
         .extend(warning::frozen(&assignment).chain(wrong_project));
-    decision.plan.in_flight = state.in_flight.cloned();
     Decision {
         elsewhere,
         ..decision
@@ -145,10 +159,9 @@ fn keep(env: &Environment, state: &State, summary: &Summary, until: Timestamp) -
         summary.name, summary.id
     );
     // Its node ports and pod addresses are those of the old cluster.
-    let mut plan = emptying(env, state);
-    plan.in_flight = state.in_flight.cloned();
+    let plan = emptying(env, state);
     Decision {
-        mode: Mode::Keep(until),
+        mode: Mode::Keep,
         plan,
         warnings: vec![Warning::new(None, "Kept", message)],
         ..Decision::default()
@@ -157,7 +170,7 @@ fn keep(env: &Environment, state: &State, summary: &Summary, until: Timestamp) -
 
 fn removal(env: &Environment, state: &State, reclaim: Option<ReclaimPolicy>) -> Decision {
     let mut plan = plan::removal(env.identity, state.key, reclaim, state.observed);
-    // Its Services may be gone, and it may be here for long.
+    // A load balancer whose deletion is refused may stay for long, and its Services may be gone.
     if !state.failures.refused_steps(env.instant).is_empty() {
         plan.steps.splice(..0, emptying(env, state).steps);
     }
@@ -178,13 +191,13 @@ fn emptying(env: &Environment, state: &State) -> Plan {
     let revocations = pools
         .map(|pool| (pool.id.clone(), Revocation::Closed))
         .collect();
-    let nobody = Owner::ClassGroup {
+    let unknown = Owner::ClassGroup {
         name: String::new(),
     };
     only_revocations(
         env,
         state,
-        state.inputs.owner().unwrap_or(&nobody),
+        state.inputs.owner().unwrap_or(&unknown),
         &revocations,
     )
 }
@@ -201,28 +214,23 @@ fn serve(env: &Environment, state: &State, assignment: &Assignment) -> Decision 
         .flat_map(|_| state.memory.unseen())
         .cloned()
         .collect();
-    let (owner, participants) = (
-        &assignment.owner,
-        &participants(assignment, &awaited, observed),
-    );
+    let owner = &assignment.owner;
+    let ingresses = &to_translate(assignment, &awaited, observed);
     let obstacles = Obstacles {
         refused: failures.refused_steps(env.instant),
         frozen: assignment
             .frozen
             .iter()
-            .map(|(it, _)| it.ingress().name.clone())
+            .map(|(it, _)| it.name().clone())
             .collect(),
         all_frozen: assignment.is_frozen(),
         awaited,
     };
-    if obstacles.all_frozen
-        && participants
-            .iter()
-            .any(|it| it.ingress.unreadable.is_some())
-    {
-        let revocations = inputs
-            .usage(owner, participants, observed)
-            .revocations(env.settings, |_, _| false);
+    if obstacles.all_frozen && ingresses.iter().any(|it| it.ingress.unreadable.is_some()) {
+        let backends: Vec<_> = ingresses.iter().flat_map(|it| it.backends()).collect();
+        let default_service = env.settings.default_backend.as_ref().map(|it| &it.0);
+        let usage = inputs.usage(owner, &backends, observed);
+        let revocations = usage.revocations(default_service, |_, _| false);
         return Decision {
             plan: only_revocations(env, state, owner, &revocations),
             ..Decision::default()
@@ -231,29 +239,28 @@ fn serve(env: &Environment, state: &State, assignment: &Assignment) -> Decision 
 
     let mut capabilities = env.capabilities;
     capabilities.populated_create &= !failures.refuses_populated_create();
-    let is_wanted = |fingerprint: &str| {
-        inputs
-            .resources
-            .secrets
-            .values()
-            .flatten()
-            .any(|it| it.fingerprint == fingerprint)
-    };
-    let mut translation = translate::translate(&translate::Input {
+    let certificates = inputs.resources.secrets.values().flatten();
+    let is_wanted =
+        |fingerprint: &str| certificates.clone().any(|it| it.fingerprint == fingerprint);
+    let refused = failures.refused_certificates(is_wanted, observed, env.instant);
+    let current = Current::new(compile::Context {
         owner,
-        participants,
-        guarded: &inputs.guarded,
-        in_use: inputs.in_use(),
         resources: &inputs.resources,
-        settings: env.settings,
         observed,
-        former: state.memory.former(),
+        in_use: inputs.in_use(),
         capabilities: &capabilities,
         vip_subnet: env.vip_subnet,
         member_subnet: env.member_subnet,
-        refused: &failures.refused_certificates(is_wanted, observed, env.instant),
+        refused: &refused,
         now: env.now,
     });
+    let input = ingress::Input {
+        ingresses,
+        guarded: &inputs.guarded,
+        defaults: env.settings,
+        former: state.memory.former(),
+    };
+    let mut compiled = compile::compile(ingress::translate(&input, &current), &current);
     let is_awaited = |pool: &&Pool| {
         pool.source()
             .is_some_and(|it| obstacles.awaited.contains(&it))
@@ -263,7 +270,7 @@ fn serve(env: &Environment, state: &State, assignment: &Assignment) -> Decision 
         .iter()
         .filter(|it| !it.members.is_empty())
         .filter(is_awaited);
-    translation
+    compiled
         .revocations
         .extend(emptied.map(|pool| (pool.id.clone(), Revocation::Closed)));
     let abandoned_ports: Vec<_> = inputs.abandoned.values().flatten().cloned().collect();
@@ -276,12 +283,12 @@ fn serve(env: &Environment, state: &State, assignment: &Assignment) -> Decision 
         has_served: assignment.has_served(observed),
         abandoned_ports: &abandoned_ports,
         reserved: state.reserved,
-        revocations: &translation.revocations,
-        guarded_pools: &translation.guarded_pools,
+        revocations: &compiled.revocations,
+        guarded_pools: &compiled.guarded_pools,
         obstacles: &obstacles,
     };
-    let mut plan = plan::plan(&context, &translation.desired, observed);
-    // Those that are moving away ask for their address at the new place.
+    let mut plan = plan::plan(&context, &compiled.desired, observed);
+    // Ingresses that are moving away ask for their address at the new place.
     plan.address_error
         .take_if(|_| obstacles.all_frozen || assignment.staying().next().is_none());
     Decision {
@@ -290,54 +297,47 @@ fn serve(env: &Environment, state: &State, assignment: &Assignment) -> Decision 
         } else {
             Mode::Serve
         },
-        warnings: warning::of_plan(&translation, &plan, &obstacles),
+        warnings: warning::of_plan(&compiled, &plan, &obstacles),
         plan,
-        translation,
+        compiled,
         ..Decision::default()
     }
 }
 
-/// A frozen Ingress whose class is gone asks for what the load balancer has, and so does one that
-/// is `awaited`.
-fn participants(
+/// The Ingresses to translate. A frozen one whose class is gone asks for the exposure that the load
+/// balancer has, and so does a placeholder for each that is `awaited`.
+fn to_translate(
     assignment: &Assignment,
     awaited: &[Name],
     observed: &Observed,
 ) -> Vec<ParsedIngress> {
-    let awaited = awaited.iter().map(|name| {
+    let mut all: Vec<_> = assignment
+        .served
+        .iter()
+        .map(|it| it.parsed.clone())
+        .collect();
+    for (frozen, _) in &assignment.frozen {
+        let mut parsed = frozen.parsed.clone();
+        let had_no_class = frozen.state.asked.is_some() && frozen.state.ingress_class.is_none();
+        if parsed.class.is_none() && !had_no_class {
+            parsed.assume_class(observed);
+        }
+        all.push(parsed);
+    }
+    for name in awaited.iter().cloned() {
         let ingress = Ingress {
-            name: name.clone(),
+            name,
             ..Ingress::default()
         };
-        ParsedIngress {
-            class: Some(translate::class_in_force(&ingress, observed).into()),
-            ingress: ingress.into(),
-            leaving: true,
-        }
-    });
-    let frozen = assignment.frozen.iter().map(
-        |(
-            AssignedIngress {
-                participant,
-                record,
-            },
-            _,
-        )| {
-            let had_no_class = record.asked.is_some() && record.ingress_class.is_none();
-            let in_force = || {
-                (!had_no_class)
-                    .then(|| Arc::new(translate::class_in_force(&participant.ingress, observed)))
-            };
-            ParsedIngress {
-                class: participant.class.clone().or_else(in_force),
-                ..participant.clone()
-            }
-        },
-    );
-    let served = assignment.served.iter().map(|it| it.participant.clone());
-    served.chain(frozen).chain(awaited).collect()
+        let mut parsed = ParsedIngress::new(ingress.into(), None);
+        parsed.is_leaving = true;
+        parsed.assume_class(observed);
+        all.push(parsed);
+    }
+    all
 }
 
+/// A plan that only takes members away.
 fn only_revocations(
     env: &Environment,
     state: &State,

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 use super::worker::Worker;
-use super::{Inputs, Listing, Reconciler, interest, resync};
+use super::{Inputs, Listing, Reconciler, resync, watched};
 use crate::balancer::Key;
 use crate::cluster::Watch;
 
@@ -53,7 +53,7 @@ async fn dispatch(reconciler: &Reconciler, cluster: &Watch) {
             let all = Inputs::of_all(identity, settings, &snapshot, &history, others, now);
             (all, Arc::clone(&snapshot.resources.nodes))
         };
-        cluster.set_watched(interest(all.values()));
+        cluster.set_watched(watched(all.values()));
         let assignments = || all.values().flat_map(|inputs| &inputs.assignment);
         // Returns false, because saving the state annotations must not start another round.
         reconciler.history.send_if_modified(|history| {

@@ -8,12 +8,12 @@ use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::{Decision, Inputs, Warning};
-use crate::assign::Assignment;
 use crate::balancer::Id;
+use crate::ingress::Assignment;
 use crate::model::{Ingress, Name};
 use crate::plan::Planned;
 
-/// Kubernetes forgets an Event after an hour, and a lasting problem should stay in sight.
+/// Kubernetes forgets an Event after an hour, and a lasting_warnings problem should stay in sight.
 const REPEAT_AFTER: Duration = Duration::from_secs(1800);
 /// How many steps an `Updated` event spells out.
 const STEPS_SHOWN: usize = 6;
@@ -22,11 +22,11 @@ const STEPS_SHOWN: usize = 6;
 pub(super) struct Recorder {
     /// When each warning was recorded. By uid, so that an Ingress that is made anew gets it too.
     recorded: BTreeMap<(Option<String>, &'static str, String), Instant>,
-    /// The steps that no `Updated` event has told of yet, with their sources.
+    /// The steps that no `Updated` event has listed yet, with their sources.
     steps: Vec<(Option<Name>, String)>,
     /// The Ingresses whose edits caused those steps.
     edited: BTreeSet<Name>,
-    /// The Ingresses that were told `Creating`, and not yet `Created`.
+    /// The Ingresses that have had the event `Creating`, and not yet `Created`.
     creating: BTreeSet<Name>,
 }
 
@@ -36,7 +36,7 @@ impl Recorder {
     }
 
     /// Records the warnings that are due, and new or last recorded long ago.
-    pub fn lasting<'a>(
+    pub fn lasting_warnings<'a>(
         &mut self,
         inputs: &Inputs,
         warnings: impl IntoIterator<Item = &'a Warning>,
@@ -66,7 +66,7 @@ impl Recorder {
         }
     }
 
-    pub fn creating(&mut self, inputs: &Inputs, says: &str) {
+    pub fn creating(&mut self, inputs: &Inputs, description: &str) {
         self.creating = ingresses(inputs).map(|it| it.name.clone()).collect();
         let shared = "create the group's load balancer";
         normal(
@@ -75,7 +75,7 @@ impl Recorder {
             if inputs.spans_namespaces() {
                 shared
             } else {
-                says
+                description
             },
         );
     }
@@ -110,7 +110,7 @@ impl Recorder {
                 .any(|(source, _)| source.as_ref() == Some(name));
             let has_caused_steps =
                 is_serving && self.edited.contains(name) && !self.steps.is_empty();
-            let is_served = !ingress.deleting && !decision.translation.left_out.contains(name);
+            let is_served = !ingress.deleting && !decision.compiled.left_out.contains(name);
             if self.creating.remove(name) {
                 let at = plan
                     .address
@@ -141,7 +141,7 @@ impl Recorder {
 
     /// The steps so far, or `only` those of one Ingress.
     fn summary(&self, inputs: &Inputs, only: Option<&Name>) -> String {
-        // Steps name hosts and Services, which are no business of another namespace.
+        // Steps name hosts and Services, which another namespace must not see.
         if inputs.spans_namespaces() {
             return "the group's load balancer is up to date".to_owned();
         }
@@ -152,7 +152,7 @@ impl Recorder {
         let more = steps.clone().skip(STEPS_SHOWN).count();
         let more = (more > 0).then(|| format!("and {more} more"));
         steps
-            .map(|(_, says)| says)
+            .map(|(_, description)| description)
             .take(STEPS_SHOWN)
             .chain(&more)
             .join("; ")
@@ -174,14 +174,14 @@ pub(super) fn warning(inputs: &Inputs, warning: &Warning) {
 /// Warns the Ingresses that have an address, yet get a new load balancer without having moved.
 pub(super) fn warn_of_new_address(inputs: &Inputs, project: &str) {
     let staying = inputs.assignment.iter().flat_map(Assignment::staying);
-    for claim in staying.filter(|it| it.record.placements.len() == 1) {
-        if let Some(address) = claim.ingress().addresses.first() {
+    for assigned in staying.filter(|it| it.state.placements.len() == 1) {
+        if let Some(address) = assigned.ingress().addresses.first() {
             let message = format!(
                 "the Ingress has the address {address}, but the project {project} has no load balancer for it, \
                  so a new one is being built. If that is the wrong project, correct the controller's config"
             );
             record_warning(
-                Some(claim.ingress()),
+                Some(assigned.ingress()),
                 &Warning::new(None, "Rebuilding", message),
             );
         }
@@ -190,7 +190,7 @@ pub(super) fn warn_of_new_address(inputs: &Inputs, project: &str) {
 
 struct Recipients<'a> {
     inputs: &'a Inputs,
-    /// The load balancer's Ingresses, and those whose guards bear on it.
+    /// The load balancer's Ingresses, and those whose guards apply to it.
     by_name: HashMap<&'a Name, &'a Ingress>,
 }
 
@@ -228,5 +228,5 @@ fn record_warning(
 }
 
 fn ingresses(inputs: &Inputs) -> impl Iterator<Item = &Ingress> {
-    inputs.claims().map(|claim| &**claim.ingress())
+    inputs.ingresses().map(|assigned| &**assigned.ingress())
 }

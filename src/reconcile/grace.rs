@@ -7,12 +7,13 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::{Decision, Inputs, Mode};
-use crate::assign::Assignment;
+use crate::ingress::Assignment;
 use crate::model::{Ingress, ManagedService, Name, Resources};
 use crate::schedule::{Delays, FailureKey, Failures};
 
-const PATIENCE: Duration = Duration::from_secs(2);
-/// The watch shows a write of our own well within this time.
+/// How long an edit waits for a missing Service or Secret.
+const GRACE_PERIOD: Duration = Duration::from_secs(2);
+/// The time within which the watch shows a write of our own.
 pub(super) const ECHO: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Default)]
@@ -30,13 +31,13 @@ enum Reference {
 }
 
 impl Grace {
-    /// What `old` named already is not waited for: it has been deleted, or was given up on. Further
-    /// edits do not prolong the wait.
+    /// Takes in new inputs. An object that `old` named already is not waited for, as it was deleted
+    /// or its wait has run out. Further edits do not prolong the wait.
     pub fn follow(&mut self, old: &Inputs, new: &Inputs, now: Instant) {
         // After a wait that ran out, there is time for a write before the next one.
         if self
             .until
-            .take_if(|until| *until + PATIENCE <= now)
+            .take_if(|until| *until + GRACE_PERIOD <= now)
             .is_some()
         {
             self.awaited.clear();
@@ -46,23 +47,24 @@ impl Grace {
             .filter(|it| it.is_missing_from(&new.resources))
             .filter(|it| self.awaited.contains(it) || !named_before.contains(it))
             .collect();
-        self.until = (!self.awaited.is_empty()).then(|| self.until.unwrap_or(now + PATIENCE));
-        self.written.retain(|(twin, until)| {
-            let service = |inputs: &Inputs| inputs.resources.services.get(&twin.name).cloned();
+        self.until = (!self.awaited.is_empty()).then(|| self.until.unwrap_or(now + GRACE_PERIOD));
+        self.written.retain(|(managed, until)| {
+            let service = |inputs: &Inputs| inputs.resources.services.get(&managed.name).cloned();
             *until > now && service(old) == service(new)
         });
     }
 
-    pub fn wrote(&mut self, twin: &ManagedService, now: Instant) {
-        self.written.push((twin.clone(), now + ECHO));
+    pub fn wrote(&mut self, managed: &ManagedService, now: Instant) {
+        self.written.push((managed.clone(), now + ECHO));
     }
 
     /// When the watch will have shown this managed Service, if it has been written.
-    pub fn echo_of(&self, twin: &ManagedService) -> Option<Instant> {
-        let written = self.written.iter().find(|(it, _)| it == twin);
+    pub fn echo_of(&self, managed: &ManagedService) -> Option<Instant> {
+        let written = self.written.iter().find(|(it, _)| it == managed);
         written.map(|(_, until)| *until)
     }
 
+    /// The Ingresses whose steps wait now, and until when.
     pub fn delays(
         &self,
         inputs: &Inputs,
@@ -79,8 +81,11 @@ impl Grace {
         if decision.mode != Mode::Serve {
             return delays;
         }
-        // Nothing is built that no finalizer answers for.
-        if !inputs.claims().any(|claim| claim.ingress().has_finalizer()) {
+        // Nothing is built before an Ingress has the finalizer, or a deletion could leak it.
+        if !inputs
+            .ingresses()
+            .any(|assigned| assigned.ingress().has_finalizer())
+        {
             delays.add_all(now + ECHO);
         }
         if let Some(until) = self.until.filter(|until| *until > now) {
@@ -88,10 +93,10 @@ impl Grace {
                 staying(inputs).filter(|it| references(it).any(|it| self.awaited.contains(&it)));
             delays.add(waiting.map(|it| it.name.clone()), until);
         }
-        for twin in &decision.translation.stale_services {
-            let until = self.echo_of(twin).unwrap_or(now + ECHO);
-            if until > now && !failures.is_exhausted(&FailureKey::Service(twin.name.clone())) {
-                delays.add(inputs.users_of(twin).map(|it| it.name.clone()), until);
+        for managed in &decision.compiled.stale_services {
+            let until = self.echo_of(managed).unwrap_or(now + ECHO);
+            if until > now && !failures.is_exhausted(&FailureKey::Service(managed.name.clone())) {
+                delays.add(inputs.users_of(managed).map(|it| it.name.clone()), until);
             }
         }
         delays
@@ -109,7 +114,7 @@ impl Reference {
 
 fn staying(inputs: &Inputs) -> impl Iterator<Item = &Ingress> {
     let claims = inputs.assignment.iter().flat_map(Assignment::staying);
-    claims.map(|claim| &**claim.ingress())
+    claims.map(|assigned| &**assigned.ingress())
 }
 
 fn references(ingress: &Ingress) -> impl Iterator<Item = Reference> {
@@ -123,11 +128,11 @@ mod tests {
     use jiff::Timestamp;
 
     use super::*;
-    use crate::assign::History;
     use crate::balancer::Identity;
     use crate::cluster::overlay;
+    use crate::ingress::Defaults;
+    use crate::ingress::History;
     use crate::model::FINALIZER;
-    use crate::translate::Settings;
 
     /// An Ingress with a path for each Service in `named`, of which only `present` exist.
     fn inputs(named: &[&str], present: &[&str], tls: &str) -> Inputs {
@@ -148,7 +153,7 @@ mod tests {
         let identity = Identity::new("prod", "id", "openstack");
         let mut all = Inputs::of_all(
             &identity,
-            &Settings::default(),
+            &Defaults::default(),
             &snapshot,
             &History::default(),
             [],

@@ -1,18 +1,18 @@
-//! What the health monitors say of one load balancer's members.
+//! Counts the members of one load balancer that fail their health check.
 
 use std::collections::BTreeMap;
 
 use super::{Listing, Warning};
 use crate::balancer::{DesiredPool, Id, Observed, PoolHealth};
+use crate::compile::Compiled;
 use crate::openstack::Cloud;
-use crate::translate::Translation;
 
 /// How many members are down, for the pools that have any such.
 #[derive(Default)]
-pub(super) struct Report(BTreeMap<Id, usize>);
+pub(super) struct Health(BTreeMap<Id, usize>);
 
-impl Report {
-    /// Costs a call only for a pool that is partly down, when its turn has come.
+impl Health {
+    /// Takes in a resync. That costs a call only for a pool that is partly down, when its turn has come.
     pub async fn update(&mut self, cloud: &Cloud, listing: &Listing, observed: &Observed) {
         let Some(health) = &listing.health else {
             return;
@@ -39,12 +39,12 @@ impl Report {
         self.0.values().sum()
     }
 
-    pub fn warnings(&self, translation: &Translation, observed: &Observed) -> Vec<Warning> {
+    pub fn warnings(&self, compiled: &Compiled, observed: &Observed) -> Vec<Warning> {
         let dead = observed.pools().iter().filter(|pool| {
             !pool.members.is_empty() && self.0.get(&pool.id) == Some(&pool.members.len())
         });
         let warnings = dead.filter_map(|pool| {
-            let DesiredPool { label, source, .. } = translation.desired.pools.get(&pool.name)?;
+            let DesiredPool { label, source, .. } = compiled.desired.pools.get(&pool.name)?;
             Some(Warning {
                 ingress: source.clone(),
                 reason: "MembersDown",

@@ -1,4 +1,5 @@
-//! The part of the cluster that one load balancer depends on. If it is unchanged, nothing is to do.
+//! The part of the cluster that one load balancer depends on. While it is unchanged, the
+//! worker has nothing to do.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::net::IpAddr;
@@ -7,21 +8,24 @@ use std::sync::Arc;
 use itertools::Itertools;
 use jiff::Timestamp;
 
-use crate::assign::{self, AssignedIngress, Assignment, History, Served};
 use crate::balancer::{Id, Identity, Key, Observed, Owner, Pool};
+use crate::compile::{self, InUse, Usage};
+use crate::ingress::{
+    self, AssignedIngress, Assignment, Defaults, History, ParsedClass, ParsedIngress, Served,
+};
 use crate::model::{
     Ingress, ManagedService, Name, Node, Resources, Service, Snapshot, WatchedObjects,
 };
-use crate::translate::{self, GuardReach, InUse, ParsedIngress, Settings, Usage};
+use crate::spec::BackendRef;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Inputs {
     /// `None` if no Ingress has to do with the load balancer.
     pub assignment: Option<Assignment>,
-    /// Ingresses on other load balancers whose guards may bear on this one.
+    /// The Ingresses on other load balancers whose guards may apply to this one.
     pub guarded: Vec<ParsedIngress>,
     pub resources: Resources,
-    pub interest: WatchedObjects,
+    pub watched: WatchedObjects,
     /// The load balancer's entry in the [`History`] that these inputs were made with.
     pub served: Option<Arc<Served>>,
     /// The load balancers that all their Ingresses have left, some of them for this one, each with
@@ -35,13 +39,13 @@ impl Inputs {
     /// The inputs of each load balancer that has an Ingress, and of the `others`.
     pub fn of_all(
         identity: &Identity,
-        settings: &Settings,
+        settings: &Defaults,
         snapshot: &Snapshot,
         history: &History,
         others: impl IntoIterator<Item = Key>,
         now: Timestamp,
     ) -> BTreeMap<Key, Self> {
-        let assignments = assign::assign(identity, snapshot, history, now);
+        let assignments = ingress::assign(identity, snapshot, history, now);
         let index = Index::new(identity, snapshot, &assignments);
         let unassigned = others
             .into_iter()
@@ -57,12 +61,12 @@ impl Inputs {
 
     /// Whether every Secret and every Service's endpoints have been looked up.
     pub fn is_complete(&self) -> bool {
-        self.resources.secrets.len() == self.interest.secrets.len()
-            && self.resources.endpoints.len() == self.interest.endpoints.len()
+        self.resources.secrets.len() == self.watched.secrets.len()
+            && self.resources.endpoints.len() == self.watched.endpoints.len()
     }
 
-    pub fn claims(&self) -> impl Iterator<Item = &AssignedIngress> + Clone {
-        self.assignment.iter().flat_map(Assignment::claims)
+    pub fn ingresses(&self) -> impl Iterator<Item = &AssignedIngress> + Clone {
+        self.assignment.iter().flat_map(Assignment::all)
     }
 
     pub fn owner(&self) -> Option<&Owner> {
@@ -90,14 +94,11 @@ impl Inputs {
             .owner()
             .cloned()
             .or_else(|| Owner::in_name(&summary.name, key));
-        let participants = self
-            .assignment
-            .as_ref()
-            .map(Assignment::participants)
-            .unwrap_or_default();
+        let routed = self.assignment.iter().flat_map(Assignment::routed);
+        let backends: Vec<_> = routed.flat_map(|it| it.parsed.backends()).collect();
         let in_use = owner
             .as_ref()
-            .map(|owner| self.usage(owner, &participants, observed).in_use());
+            .map(|owner| self.usage(owner, &backends, observed).in_use());
         Served {
             owner,
             vip_port: summary.vip_port.clone(),
@@ -114,12 +115,12 @@ impl Inputs {
     pub(super) fn usage<'a>(
         &'a self,
         owner: &'a Owner,
-        participants: &'a [ParsedIngress],
+        backends: &'a [BackendRef<'a>],
         observed: &'a Observed,
     ) -> Usage<'a> {
         Usage {
             owner,
-            participants,
+            backends,
             resources: &self.resources,
             observed,
             known: self.in_use(),
@@ -128,34 +129,31 @@ impl Inputs {
 
     /// The Ingresses that are new since `old`, or ask for something else.
     pub fn edited_since(&self, old: &Self) -> Vec<Name> {
-        let before: HashMap<_, _> = old
-            .claims()
-            .map(|it| (&it.ingress().name, &it.participant))
-            .collect();
+        let before: HashMap<_, _> = old.ingresses().map(|it| (it.name(), &it.parsed)).collect();
         let is_edited = |now: &&ParsedIngress| {
             before
                 .get(&now.ingress.name)
                 .is_none_or(|then| !asks_the_same(then, now))
         };
-        let edited = self.claims().map(|it| &it.participant).filter(is_edited);
+        let edited = self.ingresses().map(|it| &it.parsed).filter(is_edited);
         edited.map(|it| it.ingress.name.clone()).collect()
     }
 
     /// Whether anything besides its Ingresses and our own bookkeeping has changed since `old`.
-    pub fn has_new_surroundings(&self, old: &Self) -> bool {
+    pub fn has_new_resources(&self, old: &Self) -> bool {
         let mut guards = self.guarded.iter().zip(&old.guarded);
         self.resources != old.resources
             || self.guarded.len() != old.guarded.len()
             || !guards.all(|(now, then)| asks_the_same(then, now))
     }
 
-    /// The Ingresses that the managed Service `twin` is for.
+    /// The Ingresses that the managed Service is for.
     pub fn users_of<'a>(
         &'a self,
-        twin: &ManagedService,
+        managed: &ManagedService,
     ) -> impl Iterator<Item = &'a Arc<Ingress>> + use<'a> {
-        let original = Name::new(&twin.name.namespace, &twin.original.0);
-        let ingresses = self.claims().map(AssignedIngress::ingress);
+        let original = Name::new(&managed.name.namespace, &managed.original.0);
+        let ingresses = self.ingresses().map(AssignedIngress::ingress);
         ingresses.filter(move |ingress| ingress.services().contains(&original))
     }
 
@@ -176,7 +174,7 @@ impl Inputs {
             .iter()
             .filter(move |(name, service)| {
                 service.managed_for.as_deref() == Some(key.as_str())
-                    && needed.iter().all(|twin| twin.name != **name)
+                    && needed.iter().all(|managed| managed.name != **name)
                     && !service
                         .ports
                         .iter()
@@ -186,26 +184,26 @@ impl Inputs {
     }
 }
 
-/// All that these inputs need looked up.
-pub fn interest<'a>(all_inputs: impl IntoIterator<Item = &'a Inputs>) -> WatchedObjects {
+/// All objects that these inputs need watched.
+pub fn watched<'a>(all_inputs: impl IntoIterator<Item = &'a Inputs>) -> WatchedObjects {
     let mut all = WatchedObjects::default();
-    for Inputs { interest, .. } in all_inputs {
-        all.secrets.extend(interest.secrets.iter().cloned());
-        all.endpoints.extend(interest.endpoints.iter().cloned());
+    for Inputs { watched, .. } in all_inputs {
+        all.secrets.extend(watched.secrets.iter().cloned());
+        all.endpoints.extend(watched.endpoints.iter().cloned());
     }
     all
 }
 
-/// What the inputs of all load balancers are picked from.
+/// The lookups from which the inputs of all load balancers are picked.
 struct Index<'a> {
     resources: &'a Resources,
     candidates: Arc<Vec<Node>>,
     /// The managed Services, by the key of their load balancer.
-    twins: HashMap<&'a str, Vec<&'a Name>>,
+    managed_services: HashMap<&'a str, Vec<&'a Name>>,
     /// The Ingresses that have a guard, by namespace.
-    guarded: HashMap<String, Vec<(ParsedIngress, GuardReach)>>,
+    guarded: HashMap<String, Vec<ParsedIngress>>,
     /// The load balancers on which no Ingress stays.
-    deserted: BTreeSet<Owner>,
+    unwanted: BTreeSet<Owner>,
     class_addresses: Vec<(Owner, IpAddr)>,
 }
 
@@ -216,23 +214,17 @@ impl<'a> Index<'a> {
         assignments: &BTreeMap<Key, Assignment>,
     ) -> Self {
         let resources = &snapshot.resources;
-        let twins = resources
+        let managed_services = resources
             .services
             .iter()
             .filter_map(|(name, it)| Some((it.managed_for.as_deref()?, name)));
         let routed = assignments.values().flat_map(Assignment::routed);
-        let guarded = routed.filter_map(|claim| {
-            let reach = translate::guard_reach(claim.ingress())?;
-            Some((
-                ParsedIngress {
-                    leaving: false,
-                    ..claim.participant.clone()
-                },
-                reach,
-            ))
+        let guarded = routed.filter(|it| ingress::has_guard(&it.parsed));
+        let guarded = guarded.unique_by(|it| it.name()).map(|it| ParsedIngress {
+            is_leaving: false,
+            ..it.parsed.clone()
         });
-        let guarded = guarded.unique_by(|(it, _)| it.ingress.name.clone());
-        let deserted = assignments
+        let unwanted = assignments
             .values()
             .filter(|it| it.staying().next().is_none() && it.frozen.is_empty());
         let classes = snapshot
@@ -241,12 +233,12 @@ impl<'a> Index<'a> {
             .filter(|it| it.controller == identity.controller);
         Self {
             resources,
-            candidates: translate::candidates(&resources.nodes),
-            twins: twins.into_group_map(),
-            guarded: guarded.into_group_map_by(|(it, _)| it.ingress.name.namespace.clone()),
-            deserted: deserted.map(|it| it.owner.clone()).collect(),
+            candidates: compile::candidates(&resources.nodes),
+            managed_services: managed_services.into_group_map(),
+            guarded: guarded.into_group_map_by(|it| it.name().namespace.clone()),
+            unwanted: unwanted.map(|it| it.owner.clone()).collect(),
             class_addresses: classes
-                .filter_map(|it| translate::class_address(it))
+                .filter_map(|it| ParsedClass::new(it).address())
                 .collect(),
         }
     }
@@ -255,7 +247,7 @@ impl<'a> Index<'a> {
         &self,
         key: &Key,
         assignment: Option<Assignment>,
-        settings: &Settings,
+        settings: &Defaults,
         history: &History,
     ) -> Inputs {
         let (all, mut services) = (self.resources, BTreeSet::new());
@@ -264,33 +256,28 @@ impl<'a> Index<'a> {
             ..Inputs::default()
         };
         if let Some(assignment) = &assignment {
-            let (owner, participants) = (&assignment.owner, &assignment.participants());
-            (services, inputs.interest) = translate::references(
-                owner,
-                participants,
-                inputs.in_use(),
-                settings,
-                &all.services,
-            );
-            inputs.guarded = self.guarded(participants, &services);
+            let (owner, ingresses) = (&assignment.owner, &assignment.parsed());
+            (services, inputs.watched) =
+                ingress::references(owner, ingresses, settings, inputs.in_use(), all);
+            inputs.guarded = self.guarded(ingresses, &services);
             inputs.abandoned = self.abandoned(assignment, history);
             inputs.reserved = self.reserved(owner);
             // Pods may run on any node.
-            inputs.resources.nodes = Arc::clone(match inputs.interest.endpoints.is_empty() {
+            inputs.resources.nodes = Arc::clone(match inputs.watched.endpoints.is_empty() {
                 true => &self.candidates,
                 false => &all.nodes,
             });
         }
         services.extend(
-            self.twins
+            self.managed_services
                 .get(key.as_str())
                 .into_iter()
                 .flatten()
                 .map(|it| (*it).clone()),
         );
         inputs.resources.services = pick(&all.services, &services);
-        inputs.resources.secrets = pick(&all.secrets, &inputs.interest.secrets);
-        inputs.resources.endpoints = pick(&all.endpoints, &inputs.interest.endpoints);
+        inputs.resources.secrets = pick(&all.secrets, &inputs.watched.secrets);
+        inputs.resources.endpoints = pick(&all.endpoints, &inputs.watched.endpoints);
         Inputs {
             assignment,
             ..inputs
@@ -300,40 +287,38 @@ impl<'a> Index<'a> {
     /// The other Ingresses whose guards may hold for one of `services`.
     fn guarded(
         &self,
-        participants: &[ParsedIngress],
+        ingresses: &[ParsedIngress],
         services: &BTreeSet<Name>,
     ) -> Vec<ParsedIngress> {
-        let names: HashSet<_> = participants.iter().map(|it| &it.ingress.name).collect();
-        let namespaces = participants
+        let names: HashSet<_> = ingresses.iter().map(|it| &it.ingress.name).collect();
+        let namespaces = ingresses
             .iter()
             .map(|it| &it.ingress.name.namespace)
             .unique();
         let neighbours = namespaces.filter_map(|it| self.guarded.get(it)).flatten();
-        let bearing = neighbours.filter(|(ParsedIngress { ingress, .. }, reach)| {
-            !names.contains(&ingress.name)
-                && (matches!(reach, GuardReach::Namespace)
-                    || ingress.services().any(|it| services.contains(&it)))
+        let applying = neighbours.filter(|it| {
+            !names.contains(it.name())
+                && (it.options.host_guard.is_some()
+                    || it.ingress.services().any(|it| services.contains(&it)))
         });
-        bearing
-            .map(|(participant, _)| participant.clone())
-            .collect()
+        applying.cloned().collect()
     }
 
     fn abandoned(&self, assignment: &Assignment, history: &History) -> BTreeMap<Key, Option<Id>> {
         let mut abandoned = BTreeMap::new();
-        for claim in assignment.staying() {
-            for placement in claim
-                .record
+        for assigned in assignment.staying() {
+            for placement in assigned
+                .state
                 .placements
                 .iter()
-                .filter(|it| self.deserted.contains(&it.owner))
+                .filter(|it| self.unwanted.contains(&it.owner))
             {
                 let key = placement.owner.key();
-                // A tenant can write any placement, so the cloud has to bear it out.
+                // A tenant can write any placement, so the cloud has to confirm it.
                 let served = history
                     .served
                     .get(&key)
-                    .filter(|it| it.in_use.contains_key(&claim.ingress().name));
+                    .filter(|it| it.in_use.contains_key(assigned.name()));
                 if let Some(served) = served {
                     abandoned.insert(key, served.vip_port.clone());
                 }

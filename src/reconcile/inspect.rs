@@ -11,10 +11,10 @@ use tokio::time::Instant;
 use super::cache::{Cache, Lookup};
 use super::{
     Decision, Environment, Error, Inputs, Listing, Memory, Reconciler, Reservations, State, decide,
-    interest,
+    watched,
 };
-use crate::assign::{self, History};
 use crate::balancer::{Capabilities, Key, Observed};
+use crate::ingress::{self, History};
 use crate::model::Snapshot;
 use crate::openstack::{self, Cloud};
 use crate::schedule::Failures;
@@ -46,7 +46,7 @@ impl Reconciler {
             let keys = listing.keys(identity);
             let all = Inputs::of_all(identity, settings, snapshot, &history, keys, now);
             if !all.values().all(Inputs::is_complete) {
-                let missing = interest(all.values());
+                let missing = watched(all.values());
                 let looked_up = self.cluster.look_up(&missing, &mut snapshot.resources);
                 (looked_up.await).map_err(Error::cluster("read Secrets and endpoints"))?;
                 continue;
@@ -73,7 +73,7 @@ impl Reconciler {
         let (mut inspections, mut reservations) = (BTreeMap::new(), Reservations::default());
         for (key, (inputs, cache)) in found {
             if inputs.assignment.is_none()
-                && assign::is_needed(identity, snapshot, &history, &key, now)
+                && ingress::is_needed(identity, snapshot, &history, &key, now)
             {
                 continue;
             }
@@ -171,6 +171,6 @@ impl Reconciler {
         let list = self.cluster.ingresses_now(namespace).await;
         let snapshot = list.map_err(Error::cluster("confirm that the load balancer is unused"))?;
         let (identity, history, now) = (&self.identity, self.history.borrow(), Timestamp::now());
-        Ok(assign::is_needed(identity, &snapshot, &history, key, now))
+        Ok(ingress::is_needed(identity, &snapshot, &history, key, now))
     }
 }

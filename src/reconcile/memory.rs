@@ -1,5 +1,5 @@
-//! What a worker keeps of its load balancer's past, for the two times when the cloud and the
-//! cluster do not show it: while the one or the other is being rebuilt. Pure.
+//! What a worker remembers of its load balancer, for the time when either the load balancer or
+//! the cluster is being rebuilt. Pure.
 
 use std::collections::BTreeSet;
 
@@ -16,10 +16,10 @@ const KEPT_FOR: SignedDuration = SignedDuration::from_hours(24);
 pub struct Memory {
     /// The Ingresses that had routes when the load balancer was first read, and have not been seen.
     unseen: BTreeSet<Name>,
-    /// Until when they are waited for. `None` before the first read.
+    /// Until when those Ingresses are waited for. `None` before the first read.
     until: Option<Timestamp>,
     /// True once an Ingress of this cluster has had routes on the load balancer.
-    is_claimed: bool,
+    has_had_ingress: bool,
     /// The settings of a group's load balancer when it last answered.
     former: Option<Observed>,
 }
@@ -31,9 +31,9 @@ impl Memory {
             self.until = Some(now.saturating_add(KEPT_FOR).unwrap_or(Timestamp::MAX));
             self.unseen = inputs.in_use().keys().cloned().collect();
         }
-        for claim in inputs.claims() {
-            self.unseen.remove(&claim.ingress().name);
-            self.is_claimed |= inputs.in_use().contains_key(&claim.ingress().name);
+        for assigned in inputs.ingresses() {
+            self.unseen.remove(assigned.name());
+            self.has_had_ingress |= inputs.in_use().contains_key(assigned.name());
         }
         let is_wanted = inputs
             .assignment
@@ -48,7 +48,7 @@ impl Memory {
 
     /// Until when the load balancer waits for Ingresses, if the cluster may have been rebuilt.
     pub(super) fn waits_until(&self, now: Timestamp) -> Option<Timestamp> {
-        let is_waiting = !self.is_claimed || !self.unseen.is_empty();
+        let is_waiting = !self.has_had_ingress || !self.unseen.is_empty();
         self.until.filter(|until| is_waiting && now < *until)
     }
 

@@ -26,7 +26,7 @@ impl Reservations {
     }
 
     pub fn update(&mut self, key: &Key, decision: &Decision) {
-        let named = decision.translation.desired.address;
+        let named = decision.compiled.desired.address;
         match decision.plan.address.filter(|it| named.names(*it)) {
             Some(address) => _ = self.0.insert(key.clone(), address),
             None => self.remove(key),

@@ -8,14 +8,14 @@ use tokio::sync::{OnceCell, Semaphore, watch};
 use super::gauges::Gauges;
 use super::security_group::SecurityGroupSync;
 use super::{Poller, Reservations};
-use crate::assign::History;
 use crate::balancer::{Capabilities, CreateOptions, Id, Identity, Version};
 use crate::cluster::Cluster;
 use crate::config::Config;
+use crate::ingress::Defaults;
+use crate::ingress::History;
 use crate::metrics::Metrics;
 use crate::model::{Name, PortRef};
 use crate::openstack::Cloud;
-use crate::translate::Settings;
 
 /// The most create requests in flight. Octavia answers a project's creates one by one, under a lock
 /// on its quota, so further requests would time out there with an unknown outcome.
@@ -24,7 +24,7 @@ const CREATES_AT_ONCE: usize = 4;
 /// The controller. [`Reconciler::run`] starts its workers.
 pub struct Reconciler {
     pub identity: Identity,
-    pub settings: Settings,
+    pub settings: Defaults,
     pub(super) create_options: CreateOptions,
     pub(super) resync_interval: Duration,
     pub(super) retire_after: Duration,
@@ -61,7 +61,7 @@ impl Reconciler {
         let batches = !octavia.provider_requires_serial_api_calls;
         Self {
             identity: config.identity(cluster_id),
-            settings: Settings {
+            settings: Defaults {
                 default_backend,
                 flavor_id: octavia.flavor_id.clone(),
             },

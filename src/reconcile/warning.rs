@@ -1,17 +1,20 @@
-//! What a decision has to tell the Ingresses. Pure.
+//! Finds the lasting warnings of a decision, which become Events. Pure.
 
 use std::fmt::Display;
 
 use itertools::Itertools;
 
-use crate::assign::{AssignedIngress, Assignment};
+use crate::compile::{Compiled, InUse};
+use crate::ingress::{AssignedIngress, Assignment};
 use crate::model::{Name, STATE};
 use crate::plan::{Obstacles, Plan, Readiness, Urgency};
-use crate::translate::{InUse, Reason, Translation};
+use crate::spec::Reason;
 
+/// The reasons of the warnings which say that requests get 503.
+const CLOSING: [Reason; 3] = [Reason::RoutesClosed, Reason::Guarded, Reason::LeftOut];
 const MEANWHILE: &str = "Until then, routes can still be closed or removed, and a pool whose Service is deleted stays empty";
 
-/// Something that is wrong for as long as it is found again.
+/// A problem that lasts for as long as each decision finds it again.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Warning {
     /// `None` if it concerns all Ingresses of the load balancer.
@@ -23,10 +26,9 @@ pub struct Warning {
 impl Warning {
     /// Whether it says that requests get 503, while the writes for that are still to be made.
     pub(super) fn is_early(&self, plan: &Plan) -> bool {
-        let closes = [Reason::RoutesClosed, Reason::Guarded, Reason::LeftOut].map(Reason::as_str);
         let namespace = self.ingress.as_ref().map(|it| &it.namespace);
         let mut steps = plan.steps.iter().chain(&plan.in_flight);
-        closes.contains(&self.reason)
+        CLOSING.map(Reason::as_str).contains(&self.reason)
             && steps.any(|it| {
                 (it.urgency, it.readiness) == (Urgency::Close, Readiness::Ready)
                     && it.source.as_ref().map(|it| &it.namespace) == namespace
@@ -42,21 +44,14 @@ impl Warning {
     }
 }
 
-pub(super) fn of_plan(
-    translation: &Translation,
-    plan: &Plan,
-    obstacles: &Obstacles,
-) -> Vec<Warning> {
+pub(super) fn of_plan(compiled: &Compiled, plan: &Plan, obstacles: &Obstacles) -> Vec<Warning> {
     // Of a frozen Ingress's problems, only those that close a route take effect.
-    let problems = translation.problems.iter().filter(|it| {
-        !obstacles.is_frozen(Some(&it.ingress))
-            || matches!(
-                it.reason,
-                Reason::RoutesClosed | Reason::Guarded | Reason::LeftOut
-            )
-    });
+    let problems = compiled
+        .problems
+        .iter()
+        .filter(|it| !obstacles.is_frozen(Some(&it.source)) || CLOSING.contains(&it.reason));
     let problems =
-        problems.map(|it| Warning::new(Some(&it.ingress), it.reason.as_str(), &it.message));
+        problems.map(|it| Warning::new(Some(&it.source), it.reason.as_str(), &it.message));
     let refusal = plan
         .address_error
         .iter()
@@ -89,22 +84,16 @@ fn waiting_for_frozen(plan: &Plan, obstacles: &Obstacles) -> impl Iterator<Item 
 
 pub(super) fn frozen(assignment: &Assignment) -> impl Iterator<Item = Warning> {
     let freezes_all = assignment.is_frozen() && assignment.owner.namespace().is_some();
-    let warnings = assignment.frozen.iter().map(move |(claim, why)| {
-        let name = &claim.ingress().name;
-        match freezes_all {
-            true => Warning::new(
+    let warnings = assignment.frozen.iter().map(move |(assigned, why)| {
+        let name = assigned.name();
+        let (ingress, what) = match freezes_all {
+            true => (
                 None,
-                "Frozen",
-                format!(
-                    "the load balancer is left as it is, because of {name}: {why}. {MEANWHILE}"
-                ),
+                format!("the load balancer is left as it is, because of {name}"),
             ),
-            false => Warning::new(
-                Some(name),
-                "Frozen",
-                format!("its routes are left as they are: {why}. {MEANWHILE}"),
-            ),
-        }
+            false => (Some(name), "its routes are left as they are".into()),
+        };
+        Warning::new(ingress, "Frozen", format!("{what}: {why}. {MEANWHILE}"))
     });
     warnings.take(if freezes_all { 1 } else { usize::MAX })
 }
@@ -113,10 +102,10 @@ pub(super) fn frozen(assignment: &Assignment) -> impl Iterator<Item = Warning> {
 pub(super) fn wrong_project(
     ours: &str,
     in_use: &InUse,
-    claim: &AssignedIngress,
+    assigned: &AssignedIngress,
 ) -> Option<Warning> {
-    let ingress = claim.ingress();
-    let mut projects = claim.record.placements.iter().flat_map(|it| &it.project);
+    let ingress = assigned.ingress();
+    let mut projects = assigned.state.placements.iter().flat_map(|it| &it.project);
     let theirs = projects.find(|it| *it != ours)?;
     if ingress.deleting || in_use.contains_key(&ingress.name) {
         return None;

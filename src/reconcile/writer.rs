@@ -2,15 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use super::{Error, Inputs, Patch};
+use super::{Error, Inputs};
 use crate::cluster::{self, Cluster};
-use crate::model::Ingress;
+use crate::model::{Ingress, Patch};
 
-/// Each write to an Ingress is guarded by the version that it was decided on. Whether it wins or
-/// loses, the watch brings a newer version and with it new inputs, so no version is written twice.
+/// Writes each version of an Ingress at most once. A write names the version that it was decided
+/// on, and whether it succeeds or conflicts, the watch brings a newer version and new inputs.
 pub(super) struct Writer<'a> {
     cluster: &'a Cluster,
-    /// The uid and resourceVersion of each Ingress that is known to have moved on.
+    /// The uid and resourceVersion of each Ingress that is known to have a newer version.
     outdated: BTreeSet<(String, String)>,
 }
 
@@ -22,7 +22,7 @@ impl<'a> Writer<'a> {
 
     /// Forgets the versions that the inputs have left behind.
     pub fn follow(&mut self, inputs: &Inputs) {
-        let current: BTreeSet<_> = inputs.claims().map(|it| version(it.ingress())).collect();
+        let current: BTreeSet<_> = inputs.ingresses().map(|it| version(it.ingress())).collect();
         self.outdated.retain(|outdated| current.contains(outdated));
     }
 
@@ -43,9 +43,9 @@ impl<'a> Writer<'a> {
                     self.once(ingress, write).await,
                 )
             }
-            Patch::ApplyService(twin) => (
+            Patch::ApplyService(service) => (
                 "keep a NodePort Service",
-                cluster.apply_managed_service(twin).await,
+                cluster.apply_managed_service(service).await,
             ),
             Patch::DeleteService(name, service) => (
                 "delete a NodePort Service",

@@ -9,14 +9,13 @@ use octavia_ingress_controller::balancer::{
     Capabilities, CreateOptions, Desired, Id, Identity, Observed, Owner, Step, Version,
 };
 use octavia_ingress_controller::certificate::Certificate;
+use octavia_ingress_controller::compile::{self, Compiled, Current, InUse};
+use octavia_ingress_controller::ingress::{self, Defaults, Input, ParsedIngress};
 use octavia_ingress_controller::model::{
     HostRule, Ingress, Name, Node, PREFIX, Path, PathKind, PortRef, Resources, Service,
     ServiceKind, ServicePort, Target, Tls,
 };
 use octavia_ingress_controller::plan::{self, Context, Obstacles, Plan, Planned, ReclaimPolicy};
-use octavia_ingress_controller::translate::{
-    self, InUse, Input, ParsedIngress, Settings, Translation,
-};
 
 pub const TLS_HOSTS: [&str; 2] = ["a.test", "b.test"];
 pub const VIP: &str = "10.0.0.100";
@@ -154,45 +153,44 @@ impl World {
             .retain(|_, value| !value.is_empty());
     }
 
-    fn participants(&self) -> Vec<ParsedIngress> {
-        let participant = |ingress| ParsedIngress {
-            ingress,
-            class: None,
-            leaving: false,
-        };
+    fn ingresses(&self) -> Vec<ParsedIngress> {
+        let parse = |ingress| ParsedIngress::new(ingress, None);
         let all = [self.ingress.clone().into()]
             .into_iter()
             .chain(self.neighbours.iter().cloned());
-        all.map(participant).collect()
+        all.map(parse).collect()
     }
 
     pub fn desired(&self) -> Desired {
-        self.translation().desired
+        self.compiled().desired
     }
 
-    fn translation(&self) -> Translation {
-        let input = Input {
+    fn compiled(&self) -> Compiled {
+        let (in_use, refused) = (&InUse::new(), &BTreeMap::new());
+        let current = Current::new(compile::Context {
             owner: &self.owner,
-            participants: &self.participants(),
-            guarded: &[],
-            in_use: &InUse::new(),
             resources: &self.resources,
-            settings: &Settings::default(),
             observed: &self.observed,
-            former: None,
+            in_use,
             capabilities: &self.capabilities,
             vip_subnet: "10.0.0.0/16".parse().unwrap(),
             member_subnet: None,
-            refused: &BTreeMap::new(),
+            refused,
             now: Timestamp::UNIX_EPOCH,
+        });
+        let input = Input {
+            ingresses: &self.ingresses(),
+            guarded: &[],
+            defaults: &Defaults::default(),
+            former: None,
         };
-        let mut translation = translate::translate(&input);
-        (self.edit)(&mut translation.desired);
-        translation
+        let mut compiled = compile::compile(ingress::translate(&input, &current), &current);
+        (self.edit)(&mut compiled.desired);
+        compiled
     }
 
     pub fn plan(&self) -> Plan {
-        let translation = self.translation();
+        let compiled = self.compiled();
         let context = Context {
             identity: &self.identity,
             owner: &self.owner,
@@ -205,15 +203,15 @@ impl World {
             has_served: self.has_served,
             abandoned_ports: &[],
             reserved: &BTreeSet::new(),
-            revocations: &translation.revocations,
-            guarded_pools: &translation.guarded_pools,
+            revocations: &compiled.revocations,
+            guarded_pools: &compiled.guarded_pools,
             obstacles: &self.obstacles,
         };
-        plan::plan(&context, &translation.desired, &self.observed)
+        plan::plan(&context, &compiled.desired, &self.observed)
     }
 
     pub fn removal(&self) -> Plan {
-        let (address, keep_address) = translate::address(&self.owner, &self.participants());
+        let (address, keep_address) = ingress::address(&self.owner, &self.ingresses());
         let reclaim = ReclaimPolicy {
             owner: &self.owner,
             address,

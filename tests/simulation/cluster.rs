@@ -7,11 +7,11 @@ use std::sync::{Arc, LazyLock};
 
 use jiff::Timestamp;
 use octavia_ingress_controller::certificate::Certificate;
+use octavia_ingress_controller::model::Patch;
 use octavia_ingress_controller::model::{
     CONTROLLER, Endpoint, FINALIZER, HostRule, Ingress, IngressClass, NGINX_PREFIX, Name, Node,
     PREFIX, Path, PathKind, PortRef, Service, ServiceKind, ServicePort, Snapshot, Target, Tls,
 };
-use octavia_ingress_controller::reconcile::Patch;
 
 pub const NAMESPACES: [&str; 3] = ["a", "b", "c"];
 /// In each namespace. Across the cluster, Service `n` is in the namespace `n / SERVICES`.

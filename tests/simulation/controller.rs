@@ -7,18 +7,19 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use octavia_ingress_controller::assign::{self, Assignment, History};
 use octavia_ingress_controller::balancer::{
     CreateOptions, FloatingIp, Identity, Key, Mark, Observed, Status, Step,
 };
+use octavia_ingress_controller::ingress::Defaults;
+use octavia_ingress_controller::ingress::{self, Assignment, History};
 use octavia_ingress_controller::plan::{Planned, Urgency};
 use octavia_ingress_controller::reconcile::{
-    Environment, Grace, Inputs, Memory, Mode, Reservations, State, claims, decide, patches,
+    Environment, Grace, Inputs, Memory, Mode, Reservations, State, decide, finalizer_patches,
+    patches,
 };
 use octavia_ingress_controller::schedule::{
     Action, Cause, FailureKey, Failures, Fault, Turns, next_action,
 };
-use octavia_ingress_controller::translate::Settings;
 
 use crate::cloud::Job;
 use crate::world::{Checked, SECOND, Time, World, broken};
@@ -153,7 +154,7 @@ impl Controller {
         let (now, history) = (world.now, &mut self.shared.history);
         let all = Inputs::of_all(
             &IDENTITY,
-            &Settings::default(),
+            &Defaults::default(),
             &world.cluster.snapshot,
             history,
             self.workers.keys().cloned().chain(marked),
@@ -198,7 +199,7 @@ impl Worker {
     fn follow(&mut self, now: Time) {
         let Some(new) = self.inbox.take() else { return };
         let edited = new.edited_since(&self.inputs);
-        if !edited.is_empty() || new.has_new_surroundings(&self.inputs) {
+        if !edited.is_empty() || new.has_new_resources(&self.inputs) {
             self.failures.edited(&edited, instant(now));
         }
         self.grace.follow(&self.inputs, &new, instant(now));
@@ -208,7 +209,7 @@ impl Worker {
     /// One round. Returns when the next is due, unless only a change brings it on.
     fn advance(&mut self, key: &Key, shared: &mut Shared, w: &mut World) -> Checked<Option<Time>> {
         let (inputs, now) = (&*Rc::clone(&self.inputs), instant(w.now));
-        w.patch(&claims(inputs))?;
+        w.patch(&finalizer_patches(inputs))?;
         if let Some(retry) = self.failures.retry_at(&FailureKey::Cloud, now) {
             return Ok(Some(time(retry)));
         }
@@ -222,7 +223,7 @@ impl Worker {
 
         let env = Environment {
             identity: &IDENTITY,
-            settings: &Settings::default(),
+            settings: &Defaults::default(),
             site: &SITE,
             retire_after: Duration::from_millis(RETIRE_AFTER),
             inherits_cluster_id: false,
@@ -252,7 +253,7 @@ impl Worker {
         self.awaits_resync = self.observed.floating_ips.iter().any(is_named);
         let dismantles = mode == Mode::Remove && (!plan.steps.is_empty() || plan.hold.is_some());
         let snapshot = &w.cluster.snapshot;
-        if dismantles && assign::is_needed(&IDENTITY, snapshot, &shared.history, key, env.now) {
+        if dismantles && ingress::is_needed(&IDENTITY, snapshot, &shared.history, key, env.now) {
             self.awaits_resync = true;
             return Ok(None);
         }
@@ -316,10 +317,5 @@ impl Worker {
 }
 
 fn names(inputs: &Inputs, address: IpAddr) -> bool {
-    let address = address.to_string();
-    inputs.claims().any(|claim| {
-        let class = claim.participant.class.iter();
-        let defaults = class.flat_map(|class| class.annotations.values());
-        (claim.ingress().annotations.values().chain(defaults)).any(|value| *value == address)
-    })
+    inputs.ingresses().any(|it| it.parsed.names(address))
 }

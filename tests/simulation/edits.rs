@@ -1,8 +1,8 @@
 //! What tenants and operators do in one seed.
 
 use fastrand::Rng;
-use octavia_ingress_controller::assign::{Placement, StateAnnotation};
 use octavia_ingress_controller::balancer::Owner;
+use octavia_ingress_controller::ingress::{Placement, StateAnnotation};
 use octavia_ingress_controller::model::{Ingress, Name, PathKind};
 
 use crate::cloud::UNLIMITED;

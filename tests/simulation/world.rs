@@ -8,7 +8,8 @@ use fastrand::Rng;
 use octavia_ingress_controller::balancer::{
     Capabilities, FloatingIp, Id, Identity, Key, Observed, Owner, Step, StoredSecret, Version,
 };
-use octavia_ingress_controller::reconcile::{Decision, Patch};
+use octavia_ingress_controller::model::Patch;
+use octavia_ingress_controller::reconcile::Decision;
 use octavia_ingress_controller::schedule::Cause;
 
 use crate::cloud::{self, Cloud, UNLIMITED};

@@ -7,9 +7,9 @@ use super::{Finding, Subject};
 use crate::cli::controller::lease_name;
 use crate::cli::output::count;
 use crate::cluster::{self, Cluster, Permission, Scope};
+use crate::compile;
 use crate::config::{self, Config, ServicePort};
 use crate::model::{Name, Node, Snapshot};
-use crate::translate;
 
 const KUBERNETES: Subject = Subject("Kubernetes");
 const CLUSTER_ID: Subject = Subject("cluster-id");
@@ -120,7 +120,7 @@ fn class(config: &config::Ingress, snapshot: &Snapshot) -> Finding {
 fn nodes(nodes: &[Node]) -> Finding {
     let objections = nodes
         .iter()
-        .filter_map(|node| Some(format!("{} {}", node.name, translate::objection(node)?)))
+        .filter_map(|node| Some(format!("{} {}", node.name, compile::why_ineligible(node)?)))
         .collect_vec();
     let eligible = nodes.len() - objections.len();
     let more = (objections.len() > NODES_EXPLAINED).then(|| "and more".to_owned());

@@ -1,22 +1,21 @@
-//! A plan as an operator reads it.
+//! Prints the controller's decisions for an operator.
 
 use std::collections::BTreeSet;
 use std::fmt;
 
 use itertools::Itertools;
 
-use crate::assign::Assignment;
-use crate::balancer::{Key, Pool, SecurityGroupStep};
+use crate::balancer::{Key, SecurityGroupStep};
 use crate::cli::output::{DOUBTFUL, HEADING, count};
 use crate::cluster::overlay::UNALLOCATED_NODE_PORT;
-use crate::model::{ManagedService, Name};
+use crate::ingress::{Assignment, Outcome, outcomes};
+use crate::model::{Name, Patch};
 use crate::plan::{Plan, Readiness};
-use crate::reconcile::{Decision, Inputs, Inspection, Mode, Warning};
-use crate::translate::Translation;
+use crate::reconcile::{Inputs, Inspection, Mode, Warning, final_report, service_patches};
 
 pub struct Report {
     sections: Vec<Section>,
-    /// Load balancers with neither steps nor problems.
+    /// The count of load balancers with neither steps nor problems.
     settled: usize,
     notes: Vec<String>,
 }
@@ -64,7 +63,7 @@ impl Section {
             ..
         }: &Inspection,
     ) -> Self {
-        let whereabouts = match observed.summary() {
+        let location = match observed.summary() {
             Some(summary) if summary.mark().is_none() => {
                 format!("load balancer {}, built by the Go controller", summary.id)
             }
@@ -72,29 +71,43 @@ impl Section {
             None => "no load balancer".into(),
         };
         let mut section = Self {
-            title: format!("{} ({whereabouts})", subject(inputs)),
+            title: format!("{} ({location})", subject(inputs)),
             ..Self::default()
         };
-        let Decision {
-            mode,
-            plan,
-            translation,
-            ..
-        } = decision;
-        if *mode == Mode::Serve {
-            let twins = translation.stale_services.iter();
-            let twins = twins.map(|twin| format!("write the NodePort Service {}", twin.name));
-            section.steps.extend(twins);
-        }
-        section.add_plan(plan);
-        match (mode, &inputs.assignment) {
-            (Mode::Serve, Some(assignment)) => {
-                section.add_addresses(&assignment.without(&decision.elsewhere), translation, plan);
-                section.add_unused_twins(key, inputs, &translation.services, observed.pools());
+        // The managed Services are written before the pools use them, and deleted after.
+        let pools = observed
+            .pools()
+            .iter()
+            .filter(|_| decision.mode != Mode::Remove);
+        let mut deletions = Vec::new();
+        for patch in service_patches(key, inputs, decision, &pools.cloned().collect_vec()) {
+            match patch {
+                Patch::ApplyService(it) => section
+                    .steps
+                    .push(format!("write the NodePort Service {}", it.name)),
+                Patch::DeleteService(name, _) => {
+                    deletions.push(format!("delete the NodePort Service {name}"))
+                }
+                Patch::State(..) | Patch::Status(..) => {}
             }
-            (Mode::Remove, _) => section.add_unused_twins(key, inputs, &[], &[]),
-            _ => {}
         }
+        section.add_plan(&decision.plan);
+        let report = final_report(inputs, decision);
+        for (assigned, outcome) in inputs
+            .assignment
+            .iter()
+            .flat_map(|it| outcomes(it, &report))
+        {
+            let name = assigned.name();
+            section.steps.push(match outcome {
+                Outcome::Served(Some(address)) if !assigned.ingress().shows(address) => {
+                    format!("publish {address} on Ingress {name}")
+                }
+                Outcome::Served(_) => continue,
+                Outcome::Released => format!("release Ingress {name}"),
+            });
+        }
+        section.steps.append(&mut deletions);
         for Warning {
             ingress,
             reason,
@@ -105,15 +118,6 @@ impl Section {
             section
                 .problems
                 .push(format!("{ingress}{reason}: {message}"));
-        }
-        for claim in inputs
-            .assignment
-            .iter()
-            .flat_map(|assignment| &assignment.departed)
-        {
-            section
-                .steps
-                .push(format!("let go of Ingress {}", claim.ingress().name));
         }
         section
     }
@@ -133,28 +137,6 @@ impl Section {
         self.problems
             .extend(hold.map(|why| format!("the steps end here: {why}")));
     }
-
-    fn add_addresses(&mut self, assignment: &Assignment, translation: &Translation, plan: &Plan) {
-        let Some(address) = plan.address else { return };
-        for ingress in assignment.staying().map(|claim| claim.ingress()) {
-            if !translation.left_out.contains(&ingress.name) && !ingress.shows(address) {
-                let step = format!("publish {address} on Ingress {}", ingress.name);
-                self.steps.push(step);
-            }
-        }
-    }
-
-    fn add_unused_twins(
-        &mut self,
-        key: &Key,
-        inputs: &Inputs,
-        needed: &[ManagedService],
-        pools: &[Pool],
-    ) {
-        let unused = inputs.unused_services(key, needed, pools);
-        self.steps
-            .extend(unused.map(|(name, _)| format!("delete the NodePort Service {name}")));
-    }
 }
 
 fn subject(inputs: &Inputs) -> String {
@@ -164,15 +146,15 @@ fn subject(inputs: &Inputs) -> String {
     }
 }
 
-/// What would puzzle someone who has `previewed` these Ingresses with `-f`.
+/// The notes that explain the output for the Ingresses that are `previewed` with `-f`.
 pub fn notes<'a>(
     class: &str,
     previewed: &[Name],
     all_inputs: impl Iterator<Item = &'a Inputs> + Clone,
 ) -> Vec<String> {
     let assignments = all_inputs.clone().flat_map(|inputs| &inputs.assignment);
-    let ours: BTreeSet<_> = (assignments.flat_map(Assignment::claims))
-        .map(|claim| &claim.ingress().name)
+    let ours: BTreeSet<_> = (assignments.flat_map(Assignment::all))
+        .map(|assigned| &assigned.ingress().name)
         .collect();
     let ignored = previewed.iter().filter(|name| !ours.contains(name));
     let ignored = ignored.map(|name| {
@@ -222,12 +204,13 @@ mod tests {
     use jiff::Timestamp;
 
     use super::*;
-    use crate::assign::History;
     use crate::balancer::{Identity, LoadBalancer, Observed, Summary};
     use crate::cli::output::plain;
     use crate::cluster::overlay;
+    use crate::ingress::Defaults;
+    use crate::ingress::History;
     use crate::plan::{self, AddressError, Hold};
-    use crate::translate::Settings;
+    use crate::reconcile::Decision;
 
     fn inspection(inputs: &Inputs, decision: Decision) -> Inspection {
         let summary = Summary {
@@ -258,7 +241,7 @@ mod tests {
             metadata: {name: web}, spec: {ingressClassName: openstack}}";
         let snapshot = overlay::snapshot(manifest.as_bytes()).unwrap();
         let identity = Identity::new("prod", "id", "openstack");
-        let settings = Settings::default();
+        let settings = Defaults::default();
         let all_inputs = Inputs::of_all(
             &identity,
             &settings,

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use super::args::Format;
 use super::output::say;
 use super::{Error, controller, setup};
-use crate::assign::{self, Assignment, History};
+use crate::ingress::{self, Assignment, History};
 use crate::model::WatchedObjects;
 use crate::plan::Choice;
 use crate::reconcile::{Inputs, Lookup};
@@ -24,8 +24,8 @@ pub async fn run(path: &Path, format: Format) -> Result<(), Error> {
 
     let mut snapshot = cluster.ingresses_now(None).await?;
     let now = Timestamp::now();
-    let assignments = assign::assign(&identity, &snapshot, &History::default(), now);
-    let ingresses = assignments.values().flat_map(Assignment::claims);
+    let assignments = ingress::assign(&identity, &snapshot, &History::default(), now);
+    let ingresses = assignments.values().flat_map(Assignment::all);
     let watched = WatchedObjects {
         secrets: ingresses.flat_map(|it| it.ingress().secrets()).collect(),
         ..WatchedObjects::default()

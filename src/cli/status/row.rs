@@ -6,9 +6,9 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::assign::{AssignedIngress, Assignment};
 use crate::balancer::{Id, MemberHealth};
 use crate::cli::output;
+use crate::ingress::{AssignedIngress, Assignment};
 use crate::model::{Name, Resources};
 use crate::plan::Choice;
 
@@ -81,7 +81,7 @@ pub fn rows(
         }
     };
     let served = assignment.served.iter();
-    let served = served.map(|it| row(it, it.participant.leaving.then_some("moving away")));
+    let served = served.map(|it| row(it, it.parsed.is_leaving.then_some("moving away")));
     let departed = assignment.departed.iter();
     let frozen = assignment.frozen.iter();
     served
@@ -140,9 +140,9 @@ fn expiry(certificates: &[Certificate], now: Timestamp) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::assign;
     use crate::balancer::{Identity, Summary};
     use crate::cluster::overlay;
+    use crate::ingress;
 
     #[test]
     fn the_table_and_the_json_show_health_expiry_and_what_is_missing() {
@@ -150,7 +150,7 @@ mod tests {
             spec: {ingressClassName: openstack, tls: [{secretName: tls}]}}";
         let mut snapshot = overlay::snapshot(manifest.as_bytes()).unwrap();
         let now: Timestamp = "2030-01-01T00:00:00Z".parse().unwrap();
-        let assignments = assign::assign(
+        let assignments = ingress::assign(
             &Identity::new("prod", "id", "openstack"),
             &snapshot,
             &Default::default(),

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use futures::future::try_join_all;
 
-use crate::assign::Assignment;
 use crate::balancer::{FloatingIp, Id, Identity, Key, Observed, Summary};
+use crate::ingress::Assignment;
 use crate::openstack::{Cloud, Error};
 use crate::plan::{self, Choice};
 use crate::reconcile::Inputs;
@@ -85,17 +85,11 @@ impl<'a> Lookup<'a> {
     }
 
     /// Whether to cache this floating IP: it has our key, is on our VIP port, or an Ingress or its
-    /// class mentions the address.
+    /// class names the address.
     pub(super) fn concerns(&self, ip: &FloatingIp, observed: &Observed) -> bool {
-        let address = ip.address.to_string();
-        let mut annotations = self.inputs.claims().flat_map(|it| {
-            let class = it.participant.class.iter();
-            let defaults = class.flat_map(|class| class.annotations.values());
-            it.ingress().annotations.values().chain(defaults)
-        });
         ip.description.contains(self.key.as_str())
             || ip.port.iter().any(|port| observed.has_vip_port(port))
-            || (self.inputs.claims()).any(|it| it.record.address == Some(ip.address))
-            || annotations.any(|value| value.contains(&address))
+            || (self.inputs.ingresses())
+                .any(|it| it.state.address == Some(ip.address) || it.parsed.names(ip.address))
     }
 }

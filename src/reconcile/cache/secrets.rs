@@ -28,7 +28,7 @@ impl Cache {
             Ok(secrets) => self.observed.secrets = secrets,
             Err(error) if lookup.is_removal() => {
                 // A later resync finds the secrets with our mark, but not the Go controller's.
-                let mut ingresses = lookup.inputs.claims();
+                let mut ingresses = lookup.inputs.ingresses();
                 if !cause(&error, &self.observed).is_lasting()
                     && ingresses.any(|it| !it.ingress().tls.is_empty())
                 {
@@ -93,7 +93,7 @@ impl Cache {
             lookup.is_removal() || load_balancer.is_some_and(|lb| lb.origin() != Origin::Created);
         let has_tls = self.observed.terminates_tls()
             || !self.observed.secrets.is_empty()
-            || !lookup.inputs.interest.secrets.is_empty();
+            || !lookup.inputs.watched.secrets.is_empty();
         if !has_tls && !inherits {
             return Ok(Vec::new());
         }

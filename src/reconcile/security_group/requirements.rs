@@ -45,7 +45,7 @@ impl Requirements {
         };
         let is_held = decision.plan.hold.iter().any(|it| !it.is_passing());
         let is_served = decision.mode == Mode::Serve && !is_held;
-        let desired = is_served.then_some(&decision.translation.desired);
+        let desired = is_served.then_some(&decision.compiled.desired);
 
         let vip_subnet = observed.summary().and_then(|it| it.vip_subnet.as_ref());
         let port = |subnet: &Option<Id>, member: &SocketAddr| {
@@ -122,7 +122,7 @@ mod tests {
         let (mut decision, mut pool) = (Decision::default(), DesiredPool::default());
         let member = ([10, 0, 0, 1], 30080).into();
         pool.members.insert(member, Default::default());
-        (decision.translation.desired.pools).insert("web".into(), pool);
+        (decision.compiled.desired.pools).insert("web".into(), pool);
         (decision.mode, decision.plan.hold) = (mode, hold);
         decision
     }

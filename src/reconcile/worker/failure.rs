@@ -6,8 +6,9 @@ use tracing::{debug, warn};
 
 use super::Worker;
 use crate::metrics::Outcome;
+use crate::model::Patch;
 use crate::plan::Planned;
-use crate::reconcile::{Error, Inputs, Patch, Warning, events};
+use crate::reconcile::{Error, Inputs, Warning, events};
 use crate::schedule::FailureKey;
 
 impl Worker<'_> {
@@ -57,13 +58,14 @@ impl Worker<'_> {
 
     pub(super) fn record_patch_failure(&mut self, inputs: &Inputs, patch: &Patch, error: &Error) {
         let fault = error.fault(&self.cache.observed);
-        self.failures.add(patch.subject(), &fault, Instant::now());
+        self.failures
+            .add(failure_key(patch), &fault, Instant::now());
         self.reconciler.metrics.reconciled(Outcome::Failed);
         let names: Vec<_> = match patch {
             Patch::State(ingress, _) | Patch::Status(ingress, _) => vec![&ingress.name],
             Patch::ApplyService(service) => inputs.users_of(service).map(|it| &it.name).collect(),
             Patch::DeleteService(service, _) => {
-                let names = inputs.claims().map(|it| &it.ingress().name);
+                let names = inputs.ingresses().map(|it| it.name());
                 let neighbours = names.filter(|it| it.namespace == service.namespace);
                 neighbours.collect()
             }
@@ -75,5 +77,16 @@ impl Worker<'_> {
         for name in names {
             events::warning(inputs, &Warning::new(Some(name), "Failed", &message));
         }
+    }
+}
+
+/// What the failures of this patch are counted under.
+pub(super) fn failure_key(patch: &Patch) -> FailureKey {
+    match patch {
+        Patch::State(ingress, _) | Patch::Status(ingress, _) => {
+            FailureKey::Ingress(ingress.name.clone())
+        }
+        Patch::ApplyService(service) => FailureKey::Service(service.name.clone()),
+        Patch::DeleteService(name, _) => FailureKey::Service(name.clone()),
     }
 }

@@ -25,8 +25,8 @@ use super::resync::Listings;
 use super::security_group::Requirements;
 use super::writer::Writer;
 use super::{Grace, Inputs, Listing, Memory, Reconciler, health};
-use crate::assign::Assignment;
 use crate::balancer::{Key, Summary};
+use crate::ingress::Assignment;
 use crate::openstack::Cloud;
 use crate::schedule::{Failures, Turns};
 
@@ -72,7 +72,7 @@ pub(super) struct Worker<'a> {
     stuck_reported_at: Option<Instant>,
     /// The last resync's listing, until the members' health has been taken from it.
     listing: Option<Rc<Listing>>,
-    health: health::Report,
+    health: health::Health,
     reading: Reading,
 }
 
@@ -95,7 +95,7 @@ impl<'a> Worker<'a> {
             wrote: false,
             stuck_reported_at: None,
             listing: None,
-            health: health::Report::default(),
+            health: health::Health::default(),
             reading: Reading::default(),
             key,
         }
@@ -133,7 +133,7 @@ impl<'a> Worker<'a> {
 
     fn inputs_changed(&mut self, old: &Inputs, new: &Inputs) {
         let (edited, now) = (new.edited_since(old), Instant::now());
-        if !edited.is_empty() || new.has_new_surroundings(old) {
+        if !edited.is_empty() || new.has_new_resources(old) {
             self.edited_at.get_or_insert(now);
             self.failures.edited(&edited, now);
             self.cache.expire_floating_ips();

@@ -14,14 +14,14 @@ use crate::plan::Plan;
 use crate::reconcile::cache::{Lookup, Part};
 use crate::reconcile::grace::ECHO;
 use crate::reconcile::{
-    Decision, Environment, Error, Inputs, Mode, State, Warning, claims, decide, patches,
+    Decision, Environment, Error, Inputs, Mode, State, Warning, decide, finalizer_patches, patches,
 };
 use crate::schedule::{Action, Delays, FailureKey, next_action};
 
 impl Worker<'_> {
     pub(super) async fn round(&mut self, inputs: &Inputs) -> Result<Next, Error> {
         // 1. Add the finalizers, and read what the cache lacks.
-        self.patch(inputs, &claims(inputs)).await;
+        self.patch(inputs, &finalizer_patches(inputs)).await;
         if let Some(next) = self.read(inputs).await? {
             return Ok(next);
         }
@@ -153,7 +153,7 @@ impl Worker<'_> {
         {
             return Ok(Some(Next::Refresh(stale)));
         }
-        let deletes = matches!(mode, Mode::Remove | Mode::Keep(_))
+        let deletes = matches!(mode, Mode::Remove | Mode::Keep)
             && (!plan.steps.is_empty() || plan.hold.is_some());
         if deletes && self.reconciler.is_needed(&self.key, inputs).await? {
             debug!("keeping the load balancer, because an Ingress may still need it");
@@ -173,13 +173,13 @@ impl Worker<'_> {
 
     fn record_events(&mut self, inputs: &Inputs, decision: &Decision, delays: &Delays) {
         let (observed, plan) = (&self.cache.observed, &decision.plan);
-        let health = self.health.warnings(&decision.translation, observed);
+        let health = self.health.warnings(&decision.compiled, observed);
         // An Ingress gets no warning while it waits for an object that may be about to appear.
         let is_due = |it: &Warning| {
             !it.is_early(plan) && !it.ingress.iter().any(|it| delays.sources.contains(it))
         };
         let warnings = decision.warnings.iter().chain(&health);
-        self.recorder.lasting(inputs, warnings, is_due);
+        self.recorder.lasting_warnings(inputs, warnings, is_due);
 
         // Another client's pending write may be changing anything.
         if let Some(summary) = observed.summary()

@@ -3,11 +3,13 @@
 use std::time::Instant;
 
 use super::Worker;
+use super::failure::failure_key;
 use crate::balancer::{Status, Step};
+use crate::model::Patch;
 use crate::plan::{Planned, Stage};
 use crate::reconcile::execute::Sent;
 use crate::reconcile::security_group::Requirements;
-use crate::reconcile::{Decision, Environment, Error, Inputs, Mode, Patch, events};
+use crate::reconcile::{Decision, Environment, Error, Inputs, Mode, events};
 use crate::schedule::FailureKey;
 
 impl Worker<'_> {
@@ -52,7 +54,7 @@ impl Worker<'_> {
     /// Sends the patches that are due. A failed patch does not stop the others.
     pub(super) async fn patch(&mut self, inputs: &Inputs, patches: &[Patch]) {
         for patch in patches {
-            let subject = patch.subject();
+            let subject = failure_key(patch);
             let is_written = matches!(patch, Patch::ApplyService(service) if self.grace.echo_of(service).is_some());
             if is_written || self.failures.retry_at(&subject, Instant::now()).is_some() {
                 continue;
@@ -79,7 +81,7 @@ impl Worker<'_> {
         let (reconciler, observed, plan) = (self.reconciler, &self.cache.observed, &decision.plan);
         let (group, options) = (&reconciler.security_group, &reconciler.create_options);
         let is_due = match decision.mode {
-            Mode::Remove => plan.steps.is_empty() && plan.hold.is_none(),
+            Mode::Remove => decision.is_removed(),
             Mode::Serve if plan.hold.is_none() => {
                 observed.summary().is_some() && next.is_none_or(|it| it.stage != Stage::Prepare)
             }
