@@ -54,18 +54,11 @@ impl Observed {
 
     /// Removes a load balancer. Its VIP port is deleted too, which detaches the floating IP.
     fn forget(&mut self, id: &Id) {
-        let main = self
-            .load_balancer
-            .take_if(|lb| lb.summary.id == *id)
-            .map(|lb| lb.summary);
-        for summary in self
-            .duplicates
-            .extract_if(.., |twin| twin.id == *id)
-            .chain(main)
-        {
+        let main = self.load_balancer.take_if(|lb| lb.summary.id == *id);
+        let duplicates = self.duplicates.extract_if(.., |it| it.id == *id);
+        for summary in duplicates.chain(main.map(|lb| lb.summary)) {
             for ip in &mut self.floating_ips {
-                ip.port
-                    .take_if(|port| summary.vip_port.as_ref() == Some(port));
+                ip.port.take_if(|it| summary.vip_port.as_ref() == Some(it));
             }
         }
     }
@@ -157,9 +150,8 @@ impl LoadBalancer {
                 (member.weight, member.faulty) = (weight, faulty);
             }
             Step::DeleteMember { id, pool } => {
-                self.pool(&pool)?
-                    .members
-                    .retain(|member| member.id.as_ref() != Some(&id));
+                let members = &mut self.pool(&pool)?.members;
+                members.retain(|member| member.id.as_ref() != Some(&id));
             }
             Step::CreateMonitor { id, pool, check } => {
                 self.pool(&pool)?.monitor = Some(Monitor { id, check, faulty });
@@ -201,10 +193,7 @@ impl LoadBalancer {
                 self.rules(&policy)?.push(StoredRule { id, rule, faulty });
             }
             Step::UpdateRule { id, policy, rule } => {
-                let stored = self
-                    .rules(&policy)?
-                    .iter_mut()
-                    .find(|stored| stored.id == id)?;
+                let stored = self.rules(&policy)?.iter_mut().find(|it| it.id == id)?;
                 *stored = StoredRule { id, rule, faulty };
             }
             _ => {}
@@ -213,9 +202,7 @@ impl LoadBalancer {
     }
 
     fn listener(&mut self, id: &Id) -> Option<&mut Listener> {
-        self.listeners
-            .iter_mut()
-            .find(|listener| listener.id == *id)
+        self.listeners.iter_mut().find(|it| it.id == *id)
     }
 
     fn pool(&mut self, id: &Id) -> Option<&mut Pool> {
@@ -229,10 +216,7 @@ impl LoadBalancer {
 
     fn place_of(&mut self, policy: &Id) -> Option<(&mut Vec<Policy>, usize)> {
         self.listeners.iter_mut().find_map(|listener| {
-            let at = listener
-                .policies
-                .iter()
-                .position(|each| each.id == *policy)?;
+            let at = listener.policies.iter().position(|it| it.id == *policy)?;
             Some((&mut listener.policies, at))
         })
     }

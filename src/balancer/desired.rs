@@ -117,10 +117,7 @@ impl DesiredPool {
     pub fn equal_weights(
         addresses: impl IntoIterator<Item = SocketAddr>,
     ) -> BTreeMap<SocketAddr, Weight> {
-        addresses
-            .into_iter()
-            .map(|it| (it, Weight::default()))
-            .collect()
+        addresses.into_iter().map(|it| (it, Weight(1))).collect()
     }
 }
 

@@ -1,19 +1,16 @@
 //! Recognises the cloud objects that the Go controller created.
 
 use super::{
-    Address, FloatingIp, Identity, LoadBalancer, Mark, Observed, Origin, Owner, Port,
-    SecurityGroup, Summary,
+    Address, FloatingIp, Identity, LoadBalancer, Mark, Observed, Origin, Owner, Pool, Port,
+    SecurityGroup, Summary, mark,
 };
 
 /// Whether the Go controller built this load balancer for `owner`, and it is not adopted yet.
 pub fn built(identity: &Identity, owner: &Owner, summary: &Summary) -> bool {
-    let (description, _) = summary
-        .description
-        .split_once(", version: ")
-        .unwrap_or((&summary.description, ""));
+    let mut parts = summary.description.split(", version: ");
+    let description = parts.next().unwrap_or_default();
     summary.name == identity.load_balancer_name(owner)
-        && subject(identity, owner)
-            .is_some_and(|subject| description.eq_ignore_ascii_case(&subject))
+        && description_for(identity, owner).is_some_and(|it| description.eq_ignore_ascii_case(&it))
 }
 
 /// Whether the Go controller allocated this floating IP, for a load balancer not adopted yet.
@@ -27,32 +24,23 @@ pub fn allocated(
     observed: &Observed,
     ip: &FloatingIp,
 ) -> bool {
-    let described = |subject| {
-        ip.description
-            .eq_ignore_ascii_case(&format!("Floating IP for {subject}"))
-    };
+    let described = |it| (ip.description).eq_ignore_ascii_case(&format!("Floating IP for {it}"));
     observed.is_attached(ip)
-        && observed
-            .summary()
-            .is_some_and(|summary| built(identity, owner, summary))
-        && subject(identity, owner).is_some_and(described)
+        && (observed.summary()).is_some_and(|summary| built(identity, owner, summary))
+        && description_for(identity, owner).is_some_and(described)
         && asked != Address::Unchanged
         && !asked.names(ip.address)
 }
 
 /// The namespace for which the Go controller last used this floating IP.
 pub fn namespace_of(ip: &FloatingIp) -> Option<&str> {
-    let subject = ip
-        .description
-        .strip_prefix("Floating IP for Kubernetes ingress ")?;
-    subject.split_once(" in namespace ")?.1.split(' ').next()
+    let rest = (ip.description).strip_prefix("Floating IP for Kubernetes ingress ")?;
+    rest.split_once(" in namespace ")?.1.split(' ').next()
 }
 
 /// The name of the Kubernetes Secret that the Go controller stored under `secret_name`.
 pub fn secret_source<'a>(load_balancer_name: &str, secret_name: &'a str) -> Option<&'a str> {
-    let source = secret_name
-        .strip_prefix(load_balancer_name)?
-        .strip_prefix('_')?;
+    let source = (secret_name.strip_prefix(load_balancer_name)?).strip_prefix('_')?;
     (!source.contains('_')).then_some(source)
 }
 
@@ -79,6 +67,13 @@ pub fn is_security_group(identity: &Identity, owner: &Owner, group: &SecurityGro
             )
 }
 
+impl Pool {
+    /// Whether we, or the Go controller, named it.
+    pub fn has_our_name(&self) -> bool {
+        mark::is_pool_name(&self.name) || is_pool_name(&self.name)
+    }
+}
+
 impl LoadBalancer {
     /// The origin in the load balancer's mark, or the one that adoption will write there.
     pub fn origin(&self) -> Origin {
@@ -90,7 +85,7 @@ impl LoadBalancer {
     }
 }
 
-fn subject(identity: &Identity, owner: &Owner) -> Option<String> {
+fn description_for(identity: &Identity, owner: &Owner) -> Option<String> {
     let Owner::Ingress { namespace, name } = owner else {
         return None;
     };
@@ -108,9 +103,7 @@ mod tests {
     fn the_pools_of_every_release_are_recognised_and_no_others() {
         let digest = "a1515722a7c3f55bd7a0b16e1e481691ea816c76494cde9a3e2e94fc88c4baf3";
         assert!(is_pool_name(digest));
-        assert!(crate::balancer::mark::is_pool_name(
-            "kube_ingress_prod_shop_web"
-        ));
+        assert!(mark::is_pool_name("kube_ingress_prod_shop_web"));
         assert!(!is_pool_name("a1515722"));
         assert!(!is_pool_name("maintenance"));
     }

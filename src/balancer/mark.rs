@@ -58,10 +58,8 @@ pub enum Owner {
 impl Owner {
     /// The owner of the load balancer that an Ingress has to itself.
     pub fn alone(Name { namespace, name }: &Name) -> Self {
-        Self::Ingress {
-            namespace: namespace.clone(),
-            name: name.clone(),
-        }
+        let (namespace, name) = (namespace.clone(), name.clone());
+        Self::Ingress { namespace, name }
     }
 
     /// Reads the owner with this key from a load balancer's name. Fails if the name was shortened.
@@ -208,19 +206,10 @@ impl Mark {
 
 impl fmt::Display for Mark {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            cluster_id,
-            cluster_name,
-            class,
-            namespace,
-            key: Key(key),
-            word,
-        } = self;
-        write!(
-            f,
-            "{FORMAT}:{cluster_id}:{cluster_name}:{class}:{namespace}:{key}"
-        )?;
-        word.iter().try_for_each(|word| write!(f, " {word}"))
+        let (id, name, class) = (&self.cluster_id, &self.cluster_name, &self.class);
+        let (namespace, Key(key)) = (&self.namespace, &self.key);
+        write!(f, "{FORMAT}:{id}:{name}:{class}:{namespace}:{key}")?;
+        self.word.iter().try_for_each(|word| write!(f, " {word}"))
     }
 }
 
@@ -290,10 +279,8 @@ impl Identity {
     }
 
     pub fn load_balancer_name(&self, owner: &Owner) -> String {
-        shorten(
-            format!("{PREFIX}{}_{}", self.cluster_name, owner.path()),
-            MAX_TEXT,
-        )
+        let name = format!("{PREFIX}{}_{}", self.cluster_name, owner.path());
+        shorten(name, MAX_TEXT)
     }
 
     pub fn load_balancer_description(&self, owner: &Owner, origin: Origin) -> String {
@@ -313,25 +300,16 @@ impl Identity {
     }
 
     pub fn security_group_description(&self) -> String {
-        let mark = self.mark(
-            &Owner::ClassGroup {
-                name: String::new(),
-            },
-            None,
-        );
-        format!(
-            "Kubernetes Ingress backends from cluster {} [{mark}]",
-            self.short_cluster_name()
-        )
+        let (name, cluster) = (String::new(), self.short_cluster_name());
+        let mark = self.mark(&Owner::ClassGroup { name }, None);
+        format!("Kubernetes Ingress backends from cluster {cluster} [{mark}]")
     }
 
     /// The name of a Barbican secret. `source` is the Kubernetes Secret, as `namespace/name`.
     pub fn secret_name(&self, owner: &Owner, source: &str, fingerprint: &str) -> String {
         let mark = self.mark(owner, None);
-        shorten(
-            format!("{mark}:{}:{fingerprint}:{source}", digest(source, 16)),
-            MAX_TEXT,
-        )
+        let name = format!("{mark}:{}:{fingerprint}:{source}", digest(source, 16));
+        shorten(name, MAX_TEXT)
     }
 
     /// An SQL `LIKE` pattern for the secrets of one load balancer, or of the whole cluster.
@@ -437,10 +415,8 @@ pub fn tuned<'a>(fields: impl IntoIterator<Item = &'a str>) -> String {
 
 /// The reverse of [`tuned`].
 pub fn tuned_fields(description: &str) -> impl Iterator<Item = &str> {
-    description
-        .strip_prefix(TUNED)
-        .unwrap_or_default()
-        .split_whitespace()
+    let fields = description.strip_prefix(TUNED).unwrap_or_default();
+    fields.split_whitespace()
 }
 
 /// The first `digits` hex digits of the text's SHA-256.

@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use super::{
     Action, HealthCheck, Id, ListenerProtocol, ListenerSettings, Mark, Owner, PoolProtocol,
-    PoolSettings, Port, Rule, Weight, legacy, mark,
+    PoolSettings, Port, Rule, Weight, mark,
 };
 use crate::certificate::Certificate;
 use crate::model::Name;
@@ -47,9 +47,7 @@ impl Observed {
 
     /// The Barbican secrets that our listeners use. One that several use is repeated.
     pub fn used_secrets(&self) -> impl Iterator<Item = &Id> {
-        self.listeners()
-            .iter()
-            .flat_map(|it| &it.config.certificates)
+        (self.listeners().iter()).flat_map(|it| &it.config.certificates)
     }
 
     /// Whether a foreign listener uses this pool or Barbican secret.
@@ -58,16 +56,12 @@ impl Observed {
     }
 
     pub fn terminates_tls(&self) -> bool {
-        self.listeners()
-            .iter()
-            .any(|it| it.protocol.terminates_tls())
+        (self.listeners().iter()).any(|it| it.protocol.terminates_tls())
     }
 
     /// Whether a listener takes connections.
     pub fn is_answering(&self) -> bool {
-        let is_going = self
-            .summary()
-            .is_some_and(|summary| summary.status == Status::Deleting);
+        let is_going = self.summary().map(|it| it.status) == Some(Status::Deleting);
         !is_going && self.listeners().iter().any(|it| it.config.enabled)
     }
 
@@ -118,23 +112,16 @@ impl Observed {
 
     /// Whether this is the VIP port of the load balancer, or of a duplicate.
     pub fn has_vip_port(&self, port: &Id) -> bool {
-        self.duplicates
-            .iter()
-            .chain(self.summary())
-            .any(|summary| summary.vip_port.as_ref() == Some(port))
+        let mut summaries = self.duplicates.iter().chain(self.summary());
+        summaries.any(|summary| summary.vip_port.as_ref() == Some(port))
     }
 
     pub fn is_attached(&self, ip: &FloatingIp) -> bool {
-        ip.port.is_some()
-            && self
-                .summary()
-                .is_some_and(|summary| summary.vip_port == ip.port)
+        ip.port.is_some() && self.summary().is_some_and(|it| it.vip_port == ip.port)
     }
 
     pub fn is_elsewhere(&self, ip: &FloatingIp) -> bool {
-        ip.port
-            .as_ref()
-            .is_some_and(|port| !self.has_vip_port(port))
+        ip.port.as_ref().is_some_and(|it| !self.has_vip_port(it))
     }
 }
 
@@ -304,11 +291,6 @@ impl Pool {
             [namespace, _, service, _] => Some(Name::new(namespace, service)),
             _ => None,
         }
-    }
-
-    /// Whether we, or the Go controller, named it.
-    pub fn has_our_name(&self) -> bool {
-        mark::is_pool_name(&self.name) || legacy::is_pool_name(&self.name)
     }
 }
 

@@ -88,9 +88,7 @@ pub fn is_within(inner: &BTreeSet<IpNet>, outer: &BTreeSet<IpNet>) -> bool {
     let outer = IpNet::aggregate(&outer.iter().copied().collect());
     inner.iter().all(|network| {
         let around = outer.partition_point(|other| other.broadcast() < network.addr());
-        outer
-            .get(around)
-            .is_some_and(|other| other.contains(network))
+        outer.get(around).is_some_and(|it| it.contains(network))
     })
 }
 

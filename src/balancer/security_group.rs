@@ -82,18 +82,13 @@ impl fmt::Display for SecurityGroupStep {
             Self::MarkGroup { id, .. } => write!(f, "take over security group {id}"),
             Self::DeleteGroup { id } => write!(f, "delete security group {id}"),
             Self::CreateRules { rules, .. } => {
-                let ports = rules
-                    .iter()
-                    .map(|SecurityGroupRule { port, from }| format!("{port} to {from}"));
+                let ports = rules.iter().map(|it| format!("{} to {}", it.port, it.from));
                 write!(f, "open the members' port {}", ports.format(", "))
             }
             Self::DeleteRule { id } => write!(f, "delete the unused security group rule {id}"),
             Self::SetGroups { port, groups, .. } => {
-                write!(
-                    f,
-                    "set the security groups of port {port} to [{}]",
-                    groups.iter().format(", ")
-                )
+                let groups = groups.iter().format(", ");
+                write!(f, "set the security groups of port {port} to [{groups}]")
             }
         }
     }

@@ -193,6 +193,18 @@ impl Step {
         matches!(self, Self::StoreSecret { .. } | Self::DeleteSecret { .. })
     }
 
+    /// Whether it deletes a child of a load balancer, which frees some of Octavia's quota.
+    pub fn deletes_child(&self) -> bool {
+        matches!(
+            self,
+            Self::DeleteListener { .. }
+                | Self::DeletePool { .. }
+                | Self::DeletePolicy { .. }
+                | Self::DeleteMember { .. }
+                | Self::DeleteMonitor { .. }
+        )
+    }
+
     /// Whether sending it twice would leave two objects.
     pub fn would_double(&self) -> bool {
         matches!(

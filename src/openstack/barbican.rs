@@ -4,10 +4,11 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::Deserialize;
 use serde_json::json;
-use url::{Url, form_urlencoded};
+use url::form_urlencoded;
 
-use super::request::{PAYLOAD_TYPE, Request, is_id};
-use super::{Cloud, Error, Service, unless_gone};
+use super::error::unless_gone;
+use super::request::{PAYLOAD_TYPE, Request, id_in_reference, is_id};
+use super::{Cloud, Error, Service};
 use crate::balancer::{Id, StoredSecret};
 use crate::certificate::Certificate;
 
@@ -47,9 +48,8 @@ impl Cloud {
         let mut secrets = Vec::new();
         let mut first_total = None;
         loop {
-            let answer = self
-                .send(&list.clone().query("offset", secrets.len()))
-                .await?;
+            let request = list.clone().query("offset", secrets.len());
+            let answer = self.send(&request).await?;
             let page: Page = answer.json()?;
             // Paging by offset skips a secret when an earlier one is deleted.
             if *first_total.get_or_insert(page.total) != page.total {
@@ -67,7 +67,7 @@ impl Cloud {
         if !is_id(id.as_str()) {
             return Ok(None);
         }
-        let answer = unless_gone(self.send(&locate(id)).await)?;
+        let answer = unless_gone(self.send(&Request::secret(id)).await)?;
         answer
             .map(|answer| answer.json::<Secret>().map(Into::into))
             .transpose()
@@ -97,28 +97,7 @@ impl Cloud {
     }
 
     pub(super) async fn delete_secret(&self, id: &Id) -> Result<(), Error> {
-        self.delete(&Request::delete(
-            Service::KeyManager,
-            &["secrets", id.as_str()],
-        ))
-        .await
+        let request = Request::delete(Service::KeyManager, &["secrets", id.as_str()]);
+        self.delete(&request).await
     }
-}
-
-/// The URL by which a listener refers to a Barbican secret.
-pub fn reference(endpoint: &Url, id: &Id) -> String {
-    locate(id).url(endpoint).into()
-}
-
-/// The id in a secret's reference. Its host is ignored, as Barbican often gives `localhost`.
-pub fn id_in_reference(reference: &str) -> Id {
-    let reference = reference.trim_end_matches('/');
-    reference
-        .rsplit_once('/')
-        .map_or(reference, |(_, id)| id)
-        .into()
-}
-
-fn locate(id: &Id) -> Request {
-    Request::get(Service::KeyManager, &["secrets", id.as_str()])
 }

@@ -6,50 +6,8 @@ use itertools::Itertools;
 use serde::Deserialize;
 use url::Url;
 
-use super::Error;
+use super::{Error, Service};
 use crate::config;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Service {
-    Identity,
-    LoadBalancer,
-    Network,
-    KeyManager,
-}
-
-impl Service {
-    /// The service's type in the catalog.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Identity => "identity",
-            Self::LoadBalancer => "load-balancer",
-            Self::Network => "network",
-            Self::KeyManager => "key-manager",
-        }
-    }
-
-    /// The path segments between the endpoint and a collection.
-    pub(super) fn prefix(self) -> &'static [&'static str] {
-        match self {
-            Self::Identity => &["v3"],
-            // Pike has no /v2.
-            Self::LoadBalancer => &["v2.0", "lbaas"],
-            Self::Network => &["v2.0"],
-            Self::KeyManager => &["v1"],
-        }
-    }
-}
-
-impl fmt::Display for Service {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Identity => "Keystone",
-            Self::LoadBalancer => "Octavia",
-            Self::Network => "Neutron",
-            Self::KeyManager => "Barbican",
-        })
-    }
-}
 
 #[derive(Default, Deserialize)]
 pub struct Catalog(Vec<Entry>);
@@ -93,10 +51,7 @@ impl Catalog {
         region: Option<&str>,
     ) -> Result<Url, Error> {
         let interface = interface.to_string();
-        let entries = self
-            .0
-            .iter()
-            .filter(|entry| entry.r#type == service.as_str());
+        let entries = self.0.iter().filter(|it| it.r#type == service.as_str());
         let endpoints = entries.flat_map(|entry| &entry.endpoints).collect_vec();
         let found = endpoints
             .iter()
@@ -118,10 +73,7 @@ impl Catalog {
 
 impl Endpoint {
     fn regions(&self) -> impl Iterator<Item = &str> {
-        self.region_id
-            .iter()
-            .chain(&self.region)
-            .map(String::as_str)
+        (self.region_id.iter().chain(&self.region)).map(String::as_str)
     }
 }
 

@@ -6,46 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::{Method, StatusCode};
-use url::Url;
+use url::{Position, Url};
 
-use super::{Refusal, Service};
+use super::redact::shorten;
+use super::{ErrorResponse, Kind, Service};
 
 /// The limit on a body in a message. A populated create can be 100 kB; the debug log has it all.
 const LONGEST_BODY_SHOWN: usize = 4096;
-
-/// What a failure means for the caller.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Kind {
-    /// The load balancer is not `ACTIVE`. Read its status, and wait only if it is pending.
-    Locked,
-    /// A pool or policy in `ERROR` refuses writes to its children until it is repaired.
-    ChildInError,
-    /// The object exists already or is in use. Read again.
-    Conflict,
-    Quota,
-    Forbidden,
-    NotFound,
-    TooLarge,
-    /// The service is throttled or overloaded, and did nothing. See [`Error::retry_after`].
-    Busy,
-    /// The provider lacks the feature.
-    Unsupported,
-    /// Pike has no batch member update.
-    BatchMembersRefused,
-    /// Octavia could not fetch a certificate from Barbican. This may be transient.
-    CertificateUnreadable,
-    /// The object has changed since the revision that was named.
-    Precondition,
-    Invalid,
-    /// The service is not in the catalog, or not at its URL.
-    NoEndpoint,
-    /// Resolving, connecting or logging in failed, so the call surely had no effect.
-    NotSent,
-    /// A read got no usable answer.
-    Unavailable,
-    /// A write got no usable answer. It may have taken effect, or may yet.
-    OutcomeUnknown,
-}
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
@@ -69,10 +36,10 @@ pub enum Error {
     Wait { call: Arc<Call>, limit: Duration },
     #[error("{call} lost its answer: {cause}{}", call.details(None))]
     Receive { call: Arc<Call>, cause: String },
-    #[error("{call} answered {refusal}{}", call.details(refusal.fix(call.service)))]
+    #[error("{call} answered {response}{}", call.details(response.fix(call.service)))]
     Refused {
         call: Arc<Call>,
-        refusal: Arc<Refusal>,
+        response: Arc<ErrorResponse>,
     },
     #[error("{call} gave an answer that cannot be used: {cause}{}", call.details(None))]
     Decode { call: Arc<Call>, cause: String },
@@ -84,7 +51,7 @@ impl Error {
             Self::LogIn(_) | Self::Scope | Self::Connect { .. } => Kind::NotSent,
             Self::FindEndpoint { .. } => Kind::NoEndpoint,
             Self::Wait { .. } | Self::Receive { .. } | Self::Decode { .. } => Kind::OutcomeUnknown,
-            Self::Refused { refusal, .. } => refusal.kind(),
+            Self::Refused { response, .. } => response.kind(),
         };
         match (kind, self.call()) {
             (Kind::OutcomeUnknown, Some(call)) if call.method.is_safe() => Kind::Unavailable,
@@ -95,7 +62,7 @@ impl Error {
     /// The status with which the service refused the call.
     pub fn status(&self) -> Option<StatusCode> {
         match self {
-            Self::Refused { refusal, .. } => Some(refusal.status),
+            Self::Refused { response, .. } => Some(response.status),
             _ => None,
         }
     }
@@ -104,7 +71,7 @@ impl Error {
     pub fn retry_after(&self) -> Option<Duration> {
         match self {
             Self::LogIn(error) => error.retry_after(),
-            Self::Refused { refusal, .. } => refusal.retry_after,
+            Self::Refused { response, .. } => response.retry_after,
             _ => None,
         }
     }
@@ -113,7 +80,7 @@ impl Error {
     pub fn service_message(&self) -> &str {
         match self {
             Self::LogIn(error) => error.service_message(),
-            Self::Refused { refusal, .. } => &refusal.message,
+            Self::Refused { response, .. } => &response.message,
             _ => "",
         }
     }
@@ -124,17 +91,13 @@ impl Error {
             return self.to_string();
         };
         let outcome = match self {
-            Self::Refused { refusal, .. } if self.kind() == Kind::Quota => {
-                format!("answered {refusal}")
+            Self::Refused { response, .. } if self.kind() == Kind::Quota => {
+                format!("answered {response}")
             }
-            Self::Refused { refusal, .. } => format!("answered {}", refusal.status),
+            Self::Refused { response, .. } => format!("answered {}", response.status),
             _ => "got no usable answer".to_owned(),
         };
-        let id = call
-            .request_id
-            .iter()
-            .map(|id| format!(" (request id {id})"));
-        format!("{call} {outcome}{}", id.collect::<String>())
+        format!("{call} {outcome}{}", call.id_note())
     }
 
     pub fn call(&self) -> Option<&Call> {
@@ -149,12 +112,20 @@ impl Error {
     }
 
     /// Whether a read is worth repeating at once. One that timed out has waited long enough.
-    pub(super) fn is_passing(&self) -> bool {
+    pub(super) fn is_transient(&self) -> bool {
         match self {
             Self::Connect { .. } | Self::Receive { .. } => true,
             Self::Refused { .. } => matches!(self.kind(), Kind::Busy | Kind::Unavailable),
             _ => false,
         }
+    }
+}
+
+/// Turns "not found" into `None`.
+pub(super) fn unless_gone<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
+    match outcome {
+        Err(error) if error.kind() == Kind::NotFound => Ok(None),
+        outcome => outcome.map(Some),
     }
 }
 
@@ -172,21 +143,24 @@ pub struct Call {
 impl Call {
     /// The end of an error message. The body comes last, as a long event is cut short.
     fn details(&self, fix: Option<&str>) -> String {
-        let id = self
-            .request_id
-            .as_ref()
-            .map(|id| format!(" (request id {id})"));
         let fix = fix.map(|fix| format!(". {fix}"));
         let body = self.body.as_ref();
         let body =
             body.map(|body| format!(". Request body: {}", shorten(body, LONGEST_BODY_SHOWN)));
-        [id, fix, body].into_iter().flatten().collect()
+        self.id_note() + &fix.unwrap_or_default() + &body.unwrap_or_default()
+    }
+
+    fn id_note(&self) -> String {
+        let id = self.request_id.as_ref();
+        id.map_or_else(String::new, |id| format!(" (request id {id})"))
     }
 }
 
 impl fmt::Display for Call {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} {}", self.service, self.method, self.url)
+        // The query is long, and only trims a list. The debug log has it.
+        let url = &self.url[..Position::AfterPath];
+        write!(f, "{} {} {url}", self.service, self.method)
     }
 }
 
@@ -204,43 +178,22 @@ pub enum SetupError {
     BuildClient(String),
 }
 
-pub(super) fn shorten(text: &str, limit: usize) -> String {
-    match text.split_at_checked(text.floor_char_boundary(limit)) {
-        Some((start, rest)) if !rest.is_empty() => {
-            format!("{start}... ({} more bytes)", rest.len())
-        }
-        _ => text.to_owned(),
-    }
-}
-
 /// Advice for a failed connection. rustls's error reaches us only as text, inside `io::Error`s.
 fn connect_fix(cause: &str) -> Option<&'static str> {
-    const FIXES: [(&str, &str); 6] = [
-        (
-            "UnknownIssuer",
-            "Set openstack.ca-file to the cloud's CA certificate",
-        ),
-        (
-            "CaUsedAsEndEntity",
-            "The server presents a CA certificate as its own: issue it a server certificate, or set openstack.tls-insecure",
-        ),
-        (
-            "not valid for name",
-            "The URL's host must be a subject alternative name of the certificate; a common name is not enough. Use such a name, with resolver.hosts if need be",
-        ),
-        (
-            "CertificateRequired",
-            "Set openstack.cert-file and openstack.key-file",
-        ),
-        (
-            "InvalidContentType",
-            "The server does not speak TLS on this port: try http://",
-        ),
-        (
-            "Connection refused",
-            "Check that the service is running at this URL",
-        ),
-    ];
-    let known = FIXES.iter().find(|(sign, _)| cause.contains(sign));
-    known.map(|(_, fix)| *fix)
+    let says = |text| cause.contains(text);
+    Some(if says("UnknownIssuer") {
+        "Set openstack.ca-file to the cloud's CA certificate"
+    } else if says("CaUsedAsEndEntity") {
+        "The server presents a CA certificate as its own: issue it a server certificate"
+    } else if says("not valid for name") {
+        "The URL's host must be a subject alternative name of the certificate; a common name is not enough. Use such a name, with resolver.hosts if need be"
+    } else if says("CertificateRequired") {
+        "Set openstack.cert-file and openstack.key-file"
+    } else if says("InvalidContentType") {
+        "The server does not speak TLS on this port: check the URL's scheme and port"
+    } else if says("Connection refused") {
+        "Check that the service is running at this URL"
+    } else {
+        return None;
+    })
 }

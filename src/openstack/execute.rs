@@ -1,5 +1,7 @@
 //! Hands each step to the service that carries it out.
 
+use serde_json::json;
+
 use super::{Cloud, Error};
 use crate::balancer::{FloatingIp, Id, LoadBalancer, Step};
 
@@ -32,10 +34,17 @@ impl Cloud {
                 let stored = self.store_secret(name, certificate.pkcs12()).await;
                 return stored.map(Outcome::Created);
             }
-            Step::AttachFloatingIp { id, port } => self.move_floating_ip(id, Some(port)).await?,
-            Step::DetachFloatingIp { id } => self.move_floating_ip(id, None).await?,
+            Step::AttachFloatingIp { id, port } => {
+                self.update_floating_ip(id, json!({"port_id": port}))
+                    .await?
+            }
+            Step::DetachFloatingIp { id } => {
+                self.update_floating_ip(id, json!({"port_id": null}))
+                    .await?
+            }
             Step::MarkFloatingIp { id, description } => {
-                self.describe_floating_ip(id, description).await?
+                let fields = json!({"description": description});
+                self.update_floating_ip(id, fields).await?
             }
             Step::ReleaseFloatingIp { id } => self.release_floating_ip(id).await?,
             Step::DeleteSecret { id } => self.delete_secret(id).await?,

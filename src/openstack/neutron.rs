@@ -4,15 +4,17 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use futures::future::try_join_all;
+use http::Method;
 use ipnet::IpNet;
 use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Service::Network;
+use super::error::unless_gone;
 use super::paging::Listing;
 use super::request::Request;
-use super::{Cloud, Error, unless_gone};
+use super::{Cloud, Error};
 use crate::balancer::{
     FloatingIp, Id, NetworkPort, SecurityGroup, SecurityGroupRule, SecurityGroupStep, Subnet,
 };
@@ -33,30 +35,23 @@ impl Cloud {
             network: network_id,
             cidr,
         };
-        self.shared
-            .subnets
-            .lock()
-            .await
-            .insert(id.clone(), subnet.clone());
+        let mut subnets = self.shared.subnets.lock().await;
+        subnets.insert(id.clone(), subnet.clone());
         Ok(subnet)
     }
 
     /// The project's floating IPs. A cloud without routers has no such collection.
     pub async fn floating_ips(&self) -> Result<Vec<FloatingIp>, Error> {
-        let listing = Listing::new(Network, &["floatingips"]).fields(&[
-            "floating_ip_address",
-            "description",
-            "port_id",
-        ]);
+        let fields = ["floating_ip_address", "description", "port_id"];
+        let listing = Listing::new(Network, &["floatingips"]).fields(&fields);
         let addresses: Vec<WireFloatingIp> =
             unless_gone(self.list_own(listing).await)?.unwrap_or_default();
         Ok(addresses.into_iter().map_into().collect())
     }
 
     pub async fn security_groups(&self) -> Result<Vec<SecurityGroup>, Error> {
-        let groups: Vec<WireGroup> = self
-            .list_own(Listing::new(Network, &["security-groups"]))
-            .await?;
+        let listing = Listing::new(Network, &["security-groups"]);
+        let groups: Vec<WireGroup> = self.list_own(listing).await?;
         Ok(groups.into_iter().map_into().collect())
     }
 
@@ -65,22 +60,12 @@ impl Cloud {
         &self,
         addresses: &BTreeSet<IpAddr>,
     ) -> Result<Vec<NetworkPort>, Error> {
-        let wanted = addresses
-            .iter()
-            .map(|address| format!("ip_address={address}"))
-            .collect_vec();
-        let lists = wanted
-            .chunks(ADDRESSES_PER_QUERY)
-            .map(|chunk| self.ports("fixed_ips", chunk));
+        let filters = addresses.iter().map(|it| format!("ip_address={it}"));
+        let filters = filters.collect_vec();
+        let lists = (filters.chunks(ADDRESSES_PER_QUERY)).map(|it| self.ports("fixed_ips", it));
         let ports = try_join_all(lists).await?.into_iter().flatten();
-        Ok(ports
-            .filter(|port| {
-                port.addresses
-                    .iter()
-                    .any(|address| addresses.contains(address))
-            })
-            .unique_by(|port| port.id.clone())
-            .collect())
+        let ports = ports.filter(|port| port.addresses.iter().any(|it| addresses.contains(it)));
+        Ok(ports.unique_by(|port| port.id.clone()).collect())
     }
 
     pub async fn ports_in_group(&self, group: &Id) -> Result<Vec<NetworkPort>, Error> {
@@ -105,28 +90,15 @@ impl Cloud {
                 Request::put(Network, &["security-groups", id.as_str()], body)
             }
             SecurityGroupStep::DeleteGroup { id } => {
-                return self
-                    .delete(&Request::delete(Network, &["security-groups", id.as_str()]))
-                    .await;
+                Request::delete(Network, &["security-groups", id.as_str()])
             }
             SecurityGroupStep::CreateRules { group, rules } => {
-                let rules = rules
-                    .iter()
-                    .map(|rule| rule_body(group, rule))
-                    .collect_vec();
-                Request::post(
-                    Network,
-                    &["security-group-rules"],
-                    json!({"security_group_rules": rules}),
-                )
+                let rules = rules.iter().map(|it| rule_body(group, it)).collect_vec();
+                let body = json!({"security_group_rules": rules});
+                Request::post(Network, &["security-group-rules"], body)
             }
             SecurityGroupStep::DeleteRule { id } => {
-                return self
-                    .delete(&Request::delete(
-                        Network,
-                        &["security-group-rules", id.as_str()],
-                    ))
-                    .await;
+                Request::delete(Network, &["security-group-rules", id.as_str()])
             }
             SecurityGroupStep::SetGroups {
                 port,
@@ -137,7 +109,10 @@ impl Cloud {
                 Request::put(Network, &["ports", port.as_str()], body).at_revision(*revision)
             }
         };
-        self.send(&request).await.map(drop)
+        match request.method {
+            Method::DELETE => self.delete(&request).await,
+            _ => self.send(&request).await.map(drop),
+        }
     }
 
     pub(super) async fn allocate_floating_ip(
@@ -149,24 +124,8 @@ impl Cloud {
         let fields =
             json!({"floating_network_id": network, "port_id": port, "description": description});
         let request = Request::post(Network, &["floatingips"], json!({"floatingip": fields}));
-        Ok(self
-            .fetch::<WireFloatingIp>(&request, "floatingip")
-            .await?
-            .into())
-    }
-
-    /// Attaches the floating IP to `port`, or detaches it.
-    pub(super) async fn move_floating_ip(&self, id: &Id, port: Option<&Id>) -> Result<(), Error> {
-        self.update_floating_ip(id, json!({"port_id": port})).await
-    }
-
-    pub(super) async fn describe_floating_ip(
-        &self,
-        id: &Id,
-        description: &str,
-    ) -> Result<(), Error> {
-        self.update_floating_ip(id, json!({"description": description}))
-            .await
+        let allocated: WireFloatingIp = self.fetch(&request, "floatingip").await?;
+        Ok(allocated.into())
     }
 
     pub(super) async fn release_floating_ip(&self, id: &Id) -> Result<(), Error> {
@@ -174,12 +133,9 @@ impl Cloud {
             .await
     }
 
-    async fn update_floating_ip(&self, id: &Id, fields: Value) -> Result<(), Error> {
-        let request = Request::put(
-            Network,
-            &["floatingips", id.as_str()],
-            json!({"floatingip": fields}),
-        );
+    pub(super) async fn update_floating_ip(&self, id: &Id, fields: Value) -> Result<(), Error> {
+        let body = json!({"floatingip": fields});
+        let request = Request::put(Network, &["floatingips", id.as_str()], body);
         self.send(&request).await.map(drop)
     }
 
@@ -197,9 +153,7 @@ impl Cloud {
             "revision_number",
         ];
         let listing = Listing::new(Network, &["ports"]).fields(&fields);
-        let listing = any_of
-            .iter()
-            .fold(listing, |listing, value| listing.hint(filter, value));
+        let listing = (any_of.iter()).fold(listing, |listing, value| listing.hint(filter, value));
         let ports: Vec<WirePort> = self.list_own(listing).await?;
         Ok(ports.into_iter().map_into().collect())
     }
@@ -275,12 +229,8 @@ struct WireRule {
 impl WireRule {
     fn rule(&self) -> Option<SecurityGroupRule> {
         let port = self.port_range_min?;
-        let from = self
-            .remote_ip_prefix
-            .as_ref()?
-            .parse::<IpNet>()
-            .ok()?
-            .trunc();
+        let from: IpNet = self.remote_ip_prefix.as_ref()?.parse().ok()?;
+        let from = from.trunc();
         let is_tcp = matches!(self.protocol.as_deref(), Some("tcp" | "6"));
         (self.direction == "ingress" && is_tcp && self.port_range_max == Some(port))
             .then_some(SecurityGroupRule { port, from })
@@ -309,11 +259,7 @@ impl From<WirePort> for NetworkPort {
         Self {
             id: wire.id,
             network: wire.network_id,
-            addresses: wire
-                .fixed_ips
-                .iter()
-                .map(|fixed| fixed.ip_address)
-                .collect(),
+            addresses: wire.fixed_ips.iter().map(|it| it.ip_address).collect(),
             groups: wire.security_groups,
             secured: wire.port_security_enabled.unwrap_or(true),
             revision: wire.revision_number,

@@ -25,10 +25,7 @@ impl Listing {
     pub fn new(service: Service, path: &[&str]) -> Self {
         Self {
             request: Request::get(service, path),
-            key: path
-                .last()
-                .map(|last| last.replace('-', "_"))
-                .unwrap_or_default(),
+            key: path.last().unwrap_or(&"").replace('-', "_"),
             filters: Vec::new(),
         }
     }
@@ -91,9 +88,8 @@ impl Cloud {
                 if seen.insert(id.clone()) {
                     marker = Some(id);
                     if listing.admits(&item) {
-                        objects.push(
-                            serde_json::from_value(item).map_err(|error| answer.unusable(error))?,
-                        );
+                        let object = serde_json::from_value(item);
+                        objects.push(object.map_err(|error| answer.unusable(error))?);
                     }
                 }
             }
@@ -111,8 +107,5 @@ impl Cloud {
 
 fn has_next(page: &Value, key: &str) -> bool {
     let links = page.get(format!("{key}_links")).and_then(Value::as_array);
-    links
-        .into_iter()
-        .flatten()
-        .any(|link| link["rel"] == "next")
+    links.into_iter().flatten().any(|it| it["rel"] == "next")
 }

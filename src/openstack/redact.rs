@@ -70,6 +70,16 @@ impl Redactor {
     }
 }
 
+/// Cuts a text to `limit` bytes, and says how much is missing.
+pub(super) fn shorten(text: &str, limit: usize) -> String {
+    match text.split_at_checked(text.floor_char_boundary(limit)) {
+        Some((start, rest)) if !rest.is_empty() => {
+            format!("{start}... ({} more bytes)", rest.len())
+        }
+        _ => text.to_owned(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;

@@ -1,13 +1,57 @@
 //! A request as plain data, before it has an endpoint or a token.
 
+use std::fmt;
+
 use http::Method;
 use serde_json::Value;
 use url::Url;
 
-use super::Service;
+use crate::balancer::Id;
 
 /// The content type of our secrets' payloads.
 pub const PAYLOAD_TYPE: &str = "application/octet-stream";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Service {
+    Identity,
+    LoadBalancer,
+    Network,
+    KeyManager,
+}
+
+impl Service {
+    /// The service's type in the catalog.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Identity => "identity",
+            Self::LoadBalancer => "load-balancer",
+            Self::Network => "network",
+            Self::KeyManager => "key-manager",
+        }
+    }
+
+    /// The path segments between the endpoint and a collection.
+    fn prefix(self) -> &'static [&'static str] {
+        match self {
+            Self::Identity => &["v3"],
+            // Pike has no /v2.
+            Self::LoadBalancer => &["v2.0", "lbaas"],
+            Self::Network => &["v2.0"],
+            Self::KeyManager => &["v1"],
+        }
+    }
+}
+
+impl fmt::Display for Service {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Identity => "Keystone",
+            Self::LoadBalancer => "Octavia",
+            Self::Network => "Neutron",
+            Self::KeyManager => "Barbican",
+        })
+    }
+}
 
 #[derive(Clone)]
 pub struct Request {
@@ -43,6 +87,11 @@ impl Request {
             path: path.map(|&segment| segment.to_owned()).collect(),
             ..Self::root(service)
         }
+    }
+
+    /// A GET of a Barbican secret. Listeners refer to the secret by its URL.
+    pub fn secret(id: &Id) -> Self {
+        Self::get(Service::KeyManager, &["secrets", id.as_str()])
     }
 
     pub fn post(service: Service, path: &[&str], body: Value) -> Self {
@@ -102,6 +151,12 @@ impl Request {
 /// decode an escaped slash before they route.
 pub fn is_id(id: &str) -> bool {
     !id.is_empty() && id.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+}
+
+/// The id in a secret's reference. Its host is ignored, as Barbican often gives `localhost`.
+pub fn id_in_reference(reference: &str) -> Id {
+    let mut segments = reference.trim_end_matches('/').rsplit('/');
+    segments.next().unwrap_or_default().into()
 }
 
 #[cfg(test)]

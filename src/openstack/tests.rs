@@ -2,8 +2,9 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
-use http::HeaderValue;
+use http::{HeaderValue, StatusCode};
 use rcgen::CertifiedKey;
 use rustls::crypto::CryptoProvider;
 use rustls::server::WebPkiClientVerifier;
@@ -15,8 +16,11 @@ use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 use url::Url;
 
+use super::request::Request;
+use super::throttle::Priority;
+
 use super::*;
-use crate::config::Environment;
+use crate::config::{Config, Environment};
 
 const TOKEN: &str = "gAAAAABtoken";
 const EMPTY: &str = "HTTP/1.1 200 OK\r\n\r\n{}";
@@ -84,7 +88,7 @@ fn write() -> Request {
 }
 
 #[tokio::test]
-async fn a_refusal_tells_the_whole_story_without_secrets() {
+async fn an_error_shows_the_request_and_the_response_without_secrets() {
     let body = json!({"description": format!("{TOKEN} may not store S0VZ.")});
     let answer = format!("HTTP/1.1 403 Forbidden\r\nx-openstack-request-id: req-1\r\n\r\n{body}");
     let error = failure(&write(), answer).await;
@@ -100,7 +104,7 @@ async fn a_refusal_tells_the_whole_story_without_secrets() {
 }
 
 #[tokio::test]
-async fn a_lost_answer_leaves_only_a_write_in_doubt() {
+async fn a_lost_answer_leaves_only_a_writes_outcome_unknown() {
     for answer in ["", "HTTP/1.1 504 Gateway Timeout\r\n\r\n"] {
         assert_eq!(
             failure(&write(), answer.into()).await.kind(),
@@ -114,7 +118,7 @@ async fn a_lost_answer_leaves_only_a_write_in_doubt() {
 }
 
 #[tokio::test]
-async fn silence_leaves_a_write_in_doubt_but_a_closed_port_does_not() {
+async fn a_timeout_leaves_a_writes_outcome_unknown_but_a_closed_port_does_not() {
     let cloud = cloud("request-timeout: 300ms", &[]).unwrap();
     let (listener, url) = listen("http").await;
     assert_eq!(
@@ -239,4 +243,16 @@ fn a_file_that_is_not_pem_is_refused_by_name() {
         error.to_string(),
         "openstack.ca-file: ca does not hold PEM certificates"
     );
+}
+
+#[test]
+fn a_call_is_shown_without_its_query() {
+    let call = Call {
+        service: Service::Network,
+        method: http::Method::GET,
+        url: "http://h/v2.0/ports?fields=id&fields=name".parse().unwrap(),
+        body: None,
+        request_id: None,
+    };
+    assert_eq!(call.to_string(), "Neutron GET http://h/v2.0/ports");
 }

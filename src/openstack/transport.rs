@@ -5,20 +5,20 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use http::header::{ACCEPT, IF_MATCH, RETRY_AFTER};
-use http::{HeaderMap, HeaderValue, StatusCode};
-use itertools::Itertools;
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
+
 use reqwest::{Certificate, Client, Identity, RequestBuilder};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tracing::debug;
 use url::Url;
 
+use super::error_response::parse_retry_after;
 use super::redact::{MASK, Redactor};
-use super::refusal::parse_retry_after;
 use super::request::{PAYLOAD_TYPE, Request};
 use super::resolver::DNS_TIMEOUT;
 use super::throttle::{Priority, Throttle};
-use super::{Call, CallHook, Error, Refusal, Resolver, SetupError};
+use super::{Call, Error, ErrorResponse, Resolver, Service, SetupError};
 use crate::config;
 
 const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
@@ -29,6 +29,9 @@ const CONNECT_TIMEOUT: Duration = DNS_TIMEOUT.saturating_add(Duration::from_secs
 
 /// Apache closes a connection that is idle for 5 s, and a write that races with that is lost.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+
+/// A callback for each request sent, with its status if it was answered.
+pub type CallHook = Arc<dyn Fn(Service, &Method, Option<StatusCode>) + Send + Sync>;
 
 pub struct Transport {
     client: Client,
@@ -42,13 +45,6 @@ pub struct Answer {
     call: Arc<Call>,
     pub headers: HeaderMap,
     body: Vec<u8>,
-}
-
-struct Received {
-    status: StatusCode,
-    headers: HeaderMap,
-    /// The body, or `None` if it is over the limit.
-    body: Option<Vec<u8>>,
 }
 
 impl Transport {
@@ -83,16 +79,13 @@ impl Transport {
             request_id: None,
         };
 
-        debug!(%call, body = call.body.as_deref(), "OpenStack request");
+        let (query, body) = (call.url.query(), call.body.as_deref());
+        debug!(%call, query, body, "OpenStack request");
         let start = Instant::now();
         let outcome = receive(self.build(&call.url, request, token)).await;
-        let status = outcome.as_ref().ok().map(|received| received.status);
+        let status = outcome.as_ref().ok().map(|(status, ..)| *status);
         (self.on_call)(call.service, &call.method, status);
-        let Received {
-            status,
-            headers,
-            body,
-        } = match outcome {
+        let (status, headers, body) = match outcome {
             Ok(received) => received,
             Err(error) => return Err(self.explain(call, &error)),
         };
@@ -132,9 +125,9 @@ impl Transport {
             self.throttle.pause(call.service, length).await;
         }
         let body = String::from_utf8_lossy(&body);
-        let refusal =
-            Refusal::new(status, &body, retry_after, |words| redactor.scrub(words)).into();
-        Err(Error::Refused { call, refusal })
+        let response =
+            ErrorResponse::new(status, &body, retry_after, |it| redactor.scrub(it)).into();
+        Err(Error::Refused { call, response })
     }
 
     fn build(&self, url: &Url, request: &Request, token: Option<&HeaderValue>) -> RequestBuilder {
@@ -162,10 +155,8 @@ impl Transport {
         if error.is_connect() || error.is_builder() {
             Error::Connect { call, cause }
         } else if error.is_timeout() {
-            Error::Wait {
-                call,
-                limit: self.timeout,
-            }
+            let limit = self.timeout;
+            Error::Wait { call, limit }
         } else {
             Error::Receive { call, cause }
         }
@@ -197,25 +188,20 @@ impl Answer {
     }
 }
 
-async fn receive(request: RequestBuilder) -> reqwest::Result<Received> {
+/// The body is `None` if it is over the limit.
+async fn receive(
+    request: RequestBuilder,
+) -> reqwest::Result<(StatusCode, HeaderMap, Option<Vec<u8>>)> {
     let mut response = request.send().await?;
     let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await? {
         if body.len() + chunk.len() > MAX_ANSWER_MIB << 20 {
-            return Ok(Received {
-                status,
-                headers,
-                body: None,
-            });
+            return Ok((status, headers, None));
         }
         body.extend_from_slice(&chunk);
     }
-    Ok(Received {
-        status,
-        headers,
-        body: Some(body),
-    })
+    Ok((status, headers, Some(body)))
 }
 
 fn build_client(config: &config::OpenStack, resolver: &Resolver) -> Result<Client, SetupError> {
@@ -234,10 +220,7 @@ fn build_client(config: &config::OpenStack, resolver: &Resolver) -> Result<Clien
             .connect_timeout(CONNECT_TIMEOUT)
             .pool_idle_timeout(IDLE_TIMEOUT)
             .tls_danger_accept_invalid_certs(config.tls.insecure);
-        identity
-            .clone()
-            .into_iter()
-            .fold(builder, reqwest::ClientBuilder::identity)
+        (identity.iter().cloned()).fold(builder, reqwest::ClientBuilder::identity)
     };
     let client = match &config.tls.ca {
         Some(ca) => builder().tls_certs_only(read_roots(ca)?).build(),
@@ -257,10 +240,7 @@ fn read_roots(ca: &config::Pem) -> Result<Vec<Certificate>, SetupError> {
 }
 
 fn read_identity((certificate, key): &(config::Pem, config::Pem)) -> Result<Identity, SetupError> {
-    let both = [certificate, key]
-        .iter()
-        .map(|pem| pem.text.expose())
-        .join("\n");
+    let both = format!("{}\n{}", certificate.text.expose(), key.text.expose());
     // The parser's message may quote a line of the key.
     Identity::from_pem(both.as_bytes()).map_err(|_| SetupError::ReadClientCertificate {
         certificate: certificate.path.clone(),

@@ -3,38 +3,17 @@
 use std::net::IpAddr;
 
 use super::builder::{PlanBuilder, StepMeta};
-use super::{Context, Readiness, Stage, Urgency};
+use super::{AddressError, Context, Readiness, Stage, Urgency};
 use crate::balancer::{
     Address, Desired, FloatingIp, Id, Mark, Observed, Origin, Step, Summary, legacy, mark,
 };
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum AddressError {
-    #[error(
-        "the project holds no floating IP {0}: allocate it first, or remove the floatingip annotation"
-    )]
-    NotHeld(IpAddr),
-    #[error("floating IP {0} is in use on port {1}")]
-    InUse(IpAddr, Id),
-    #[error(
-        "floating IP {0} belongs to another Ingress, or is kept for another namespace or cluster: \
-         clear its description to free it"
-    )]
-    Reserved(IpAddr),
-    #[error("floating IP {0} is named for another load balancer, which has it first: name another")]
-    Claimed(IpAddr),
-    #[error("a public address needs octavia.floating-network-id in the controller's config")]
-    NoNetwork,
-    #[error("floating IPs are IPv4 only, so the address is the load balancer's own IPv6 one")]
-    Ipv6,
-}
 
 enum Wanted<'a> {
     Nothing,
     Existing(&'a FloatingIp),
     New(&'a Id),
-    /// Whatever is attached stays.
-    AsItIs,
+    /// The floating IP that is attached, if any, stays.
+    Unchanged,
 }
 
 pub(super) struct AddressPlan<'a> {
@@ -49,7 +28,7 @@ pub(super) struct AddressPlan<'a> {
 
 impl<'a> AddressPlan<'a> {
     pub fn new(context: &'a Context<'a>, desired: &'a Desired, observed: &'a Observed) -> Self {
-        let (wanted, surplus) = (Wanted::AsItIs, Vec::new());
+        let (wanted, surplus) = (Wanted::Unchanged, Vec::new());
         let mut plan = Self {
             context,
             desired,
@@ -66,7 +45,7 @@ impl<'a> AddressPlan<'a> {
                 let detached = plan.allocated().filter(|_| observed.attached().is_none());
                 plan.wanted = detached
                     .filter(published)
-                    .map_or(Wanted::AsItIs, Wanted::Existing);
+                    .map_or(Wanted::Unchanged, Wanted::Existing);
                 plan.address_error = Some(address_error);
             }
         }
@@ -74,47 +53,34 @@ impl<'a> AddressPlan<'a> {
     }
 
     fn want(&self) -> Result<Wanted<'a>, AddressError> {
+        let network = self.context.options.floating_network.as_ref();
         match self.desired.address {
-            Address::Unchanged => Ok(Wanted::AsItIs),
+            Address::Unchanged => Ok(Wanted::Unchanged),
             Address::Internal | Address::InternalBeside(_) => Ok(Wanted::Nothing),
             _ if self.vip().is_some_and(|vip| vip.is_ipv6()) => Err(AddressError::Ipv6),
             Address::Named(address) => self.named(address).map(Wanted::Existing),
             Address::Allocated => match self.allocated() {
                 Some(ip) => Ok(Wanted::Existing(ip)),
-                None => self
-                    .context
-                    .options
-                    .floating_network
-                    .as_ref()
-                    .map(Wanted::New)
-                    .ok_or(AddressError::NoNetwork),
+                None => (network.map(Wanted::New)).ok_or(AddressError::NoNetwork),
             },
         }
     }
 
     fn named(&self, address: IpAddr) -> Result<&'a FloatingIp, AddressError> {
-        let Context {
-            identity,
-            owner,
-            abandoned_ports,
-            ..
-        } = self.context;
+        let (identity, owner) = (self.context.identity, self.context.owner);
+        let is_movable =
+            |port| self.observed.has_vip_port(port) || self.context.abandoned_ports.contains(port);
         let mut held = self.observed.floating_ips.iter();
-        let ip = held
-            .find(|ip| ip.address == address)
-            .ok_or(AddressError::NotHeld(address))?;
+        let ip = held.find(|ip| ip.address == address);
+        let ip = ip.ok_or(AddressError::NotHeld(address))?;
         let reserved = match (&ip.port, Mark::in_description(&ip.description)) {
-            (Some(port), _)
-                if self.observed.has_vip_port(port) || abandoned_ports.contains(port) =>
-            {
-                false
-            }
+            (Some(port), _) if is_movable(port) => false,
             (Some(port), _) => return Err(AddressError::InUse(address, port.clone())),
             (None, _) if self.is_ours(ip) => false,
             (None, Some(mark)) => {
-                !(mark.is_kept()
-                    && identity.is_cluster_of(&mark)
-                    && mark.shares_namespace_with(owner))
+                let is_neighbour =
+                    identity.is_cluster_of(&mark) && mark.shares_namespace_with(owner);
+                !(mark.is_kept() && is_neighbour)
             }
             (None, None) => {
                 legacy::namespace_of(ip).is_some_and(|kept_for| Some(kept_for) != owner.namespace())
@@ -137,13 +103,8 @@ impl<'a> AddressPlan<'a> {
             (self.is_ours(ip) && available(ip)) || (self.is_attached(ip) && self.predates_us(ip))
         };
         let candidates = self.observed.floating_ips.iter().filter(usable);
-        candidates.min_by_key(|ip| {
-            (
-                !self.context.published.contains(&ip.address),
-                !self.is_attached(ip),
-                ip.address,
-            )
-        })
+        let is_published = |ip: &FloatingIp| self.context.published.contains(&ip.address);
+        candidates.min_by_key(|ip| (!is_published(ip), !self.is_attached(ip), ip.address))
     }
 
     /// Marks each floating IP as kept or not, and ends public access if none is desired.
@@ -152,16 +113,12 @@ impl<'a> AddressPlan<'a> {
             let in_use = self.stays(ip);
             let ours = self.is_ours(ip) && (in_use || !self.observed.is_elsewhere(ip));
             let marks_before = builder.steps.len();
-            if ours && self.keep_marked(ip, in_use, builder) == Fate::Release {
+            if ours && !self.update_mark(ip, in_use, builder) {
                 self.surplus.push(ip);
             } else if !ours && self.is_taken_over(ip) {
                 let description = mark::kept(&ip.description);
-                mark(
-                    ip,
-                    description.unwrap_or_else(|| self.description(true)),
-                    true,
-                    builder,
-                );
+                let description = description.unwrap_or_else(|| self.description(true));
+                mark(ip, description, true, builder);
             }
             if matches!(self.wanted, Wanted::Nothing) && self.must_go(ip) {
                 let mut meta = StepMeta::serve(None)
@@ -186,27 +143,22 @@ impl<'a> AddressPlan<'a> {
     pub fn expose(&self, summary: &Summary, builder: &mut PlanBuilder) {
         let port = summary.vip_port.clone().unwrap_or_default();
         let (text, step) = match self.wanted {
-            Wanted::Nothing | Wanted::AsItIs => return,
+            Wanted::Nothing | Wanted::Unchanged => return,
             Wanted::Existing(ip) if self.is_attached(ip) => return,
-            Wanted::Existing(ip) => (
-                format!("attach floating IP {}", ip.address),
-                Step::AttachFloatingIp {
-                    id: ip.id.clone(),
-                    port,
-                },
-            ),
+            Wanted::Existing(ip) => {
+                let (text, id) = (format!("attach floating IP {}", ip.address), ip.id.clone());
+                (text, Step::AttachFloatingIp { id, port })
+            }
             Wanted::New(network) => {
                 let (id, network) = (builder.placeholder_id(), network.clone());
                 let description = self.description(self.desired.keep_address);
-                (
-                    "allocate a floating IP".to_owned(),
-                    Step::AllocateFloatingIp {
-                        id,
-                        network,
-                        port,
-                        description,
-                    },
-                )
+                let step = Step::AllocateFloatingIp {
+                    id,
+                    network,
+                    port,
+                    description,
+                };
+                ("allocate a floating IP".to_owned(), step)
             }
         };
         let mut meta = StepMeta::serve(None)
@@ -241,18 +193,18 @@ impl<'a> AddressPlan<'a> {
             (Wanted::Existing(ip), _) => Some(ip.address),
             (Wanted::New(_), _) => None,
             (Wanted::Nothing, _) | (_, Some(AddressError::Ipv6)) => self.vip(),
-            (Wanted::AsItIs, None) => attached.or(self.vip()),
+            (Wanted::Unchanged, None) => attached.or(self.vip()),
             // A private address would end up in the public DNS.
-            (Wanted::AsItIs, Some(_)) => attached,
+            (Wanted::Unchanged, Some(_)) => attached,
         };
         (address, self.address_error)
     }
 
     /// Records in the mark whether the address is kept, as its source may vanish without notice.
     /// Returns whether the address stays in the project.
-    fn keep_marked(&self, ip: &FloatingIp, in_use: bool, builder: &mut PlanBuilder) -> Fate {
+    fn update_mark(&self, ip: &FloatingIp, in_use: bool, builder: &mut PlanBuilder) -> bool {
         let annotations_apply =
-            !matches!(self.wanted, Wanted::AsItIs) && (in_use || self.is_attached(ip));
+            !matches!(self.wanted, Wanted::Unchanged) && (in_use || self.is_attached(ip));
         let kept = self.desired.keep_address
             || self.desired.address.names(ip.address)
             || (ip.is_kept() && !annotations_apply);
@@ -261,17 +213,13 @@ impl<'a> AddressPlan<'a> {
         if !current {
             mark(ip, self.description(kept), kept, builder);
         }
-        if kept || in_use {
-            Fate::Stay
-        } else {
-            Fate::Release
-        }
+        kept || in_use
     }
 
     fn stays(&self, ip: &FloatingIp) -> bool {
         match self.wanted {
             Wanted::Existing(wanted) => wanted.id == ip.id,
-            Wanted::AsItIs => true,
+            Wanted::Unchanged => true,
             Wanted::Nothing | Wanted::New(_) => false,
         }
     }
@@ -283,19 +231,14 @@ impl<'a> AddressPlan<'a> {
     }
 
     fn is_ours(&self, ip: &FloatingIp) -> bool {
-        let Context {
-            identity, owner, ..
-        } = self.context;
+        let (identity, owner) = (self.context.identity, self.context.owner);
         identity.owns_for(&owner.key(), Mark::in_description(&ip.description))
             || legacy::allocated(identity, owner, self.desired.address, self.observed, ip)
     }
 
     /// Whether the address may have been attached by hand under the Go controller, and be in use.
     fn predates_us(&self, ip: &FloatingIp) -> bool {
-        self.observed
-            .load_balancer
-            .as_ref()
-            .is_some_and(|lb| lb.origin() != Origin::Created)
+        (self.observed.load_balancer.iter()).any(|lb| lb.origin() != Origin::Created)
             && Mark::in_description(&ip.description).is_none()
             && legacy::namespace_of(ip).is_none()
     }
@@ -309,31 +252,16 @@ impl<'a> AddressPlan<'a> {
     }
 
     fn description(&self, kept: bool) -> String {
-        self.context
-            .identity
-            .floating_ip_description(self.context.owner, kept)
+        (self.context.identity).floating_ip_description(self.context.owner, kept)
     }
-}
-
-#[derive(PartialEq)]
-enum Fate {
-    Stay,
-    Release,
 }
 
 pub(super) fn mark(ip: &FloatingIp, description: String, kept: bool, builder: &mut PlanBuilder) {
     let fate = if kept { "kept" } else { "released" };
     let text = format!("mark floating IP {} to be {fate} after use", ip.address);
-    builder.push(
-        StepMeta::serve(None)
-            .at(Stage::Prepare)
-            .with(Urgency::Close),
-        text,
-        Step::MarkFloatingIp {
-            id: ip.id.clone(),
-            description,
-        },
-    );
+    let meta = StepMeta::serve(None).at(Stage::Prepare);
+    let (id, meta) = (ip.id.clone(), meta.with(Urgency::Close));
+    builder.push(meta, text, Step::MarkFloatingIp { id, description });
 }
 
 pub(super) fn release(ip: &FloatingIp, meta: StepMeta, builder: &mut PlanBuilder) {

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::mem::replace;
 
 use itertools::Itertools;
 
@@ -30,11 +31,7 @@ impl<'a> Alignment<'a> {
     pub fn new(routes: &'a [Route], listener: Option<&'a Listener>, pools: &[Pool]) -> Self {
         let policies = listener.map_or(&[][..], |listener| &listener.policies);
         let mut taken = vec![false; policies.len()];
-        let mut take = |index: usize| {
-            taken
-                .get_mut(index)
-                .is_some_and(|t| !std::mem::replace(t, true))
-        };
+        let mut take = |index: usize| taken.get_mut(index).is_some_and(|it| !replace(it, true));
 
         let disabled = listener.is_some_and(|listener| !listener.config.enabled);
         let mut live: HashMap<(u8, Vec<&Rule>), usize> = HashMap::new();
@@ -50,17 +47,11 @@ impl<'a> Alignment<'a> {
         let mut places: Vec<_> = routes
             .iter()
             .map(|route| live.get(&(route.action.phase(), route.rules.iter().collect())))
-            .map(|index| {
-                index
-                    .filter(|index| take(**index))
-                    .map_or(Place::Missing, |index| Place::Live(*index))
-            })
+            .map(|index| index.copied().filter(|index| take(*index)))
+            .map(|index| index.map_or(Place::Missing, Place::Live))
             .collect();
 
-        let unused = policies
-            .iter()
-            .enumerate()
-            .filter(|(index, _)| take(*index));
+        let unused = policies.iter().enumerate().filter(|(at, _)| take(*at));
         let (mut reusable, mut surplus): (Vec<_>, Vec<_>) =
             unused.partition(|(_, policy)| disabled || !policy.is_live());
         // Several sources add routes at once, so a policy goes first to a route with its target.
@@ -120,13 +111,11 @@ impl<'a> Alignment<'a> {
     }
 
     pub fn live(&self) -> impl Iterator<Item = (&'a Route, &'a Policy)> {
-        self.routes
-            .iter()
-            .zip(&self.places)
-            .filter_map(|(route, place)| match place {
-                Place::Live(index) => Some((route, self.policies.get(*index)?)),
-                _ => None,
-            })
+        let places = self.routes.iter().zip(&self.places);
+        places.filter_map(|(route, place)| match place {
+            Place::Live(index) => Some((route, self.policies.get(*index)?)),
+            _ => None,
+        })
     }
 }
 
@@ -143,10 +132,7 @@ fn best_reusable(
             && rules.all_unique()
             && suits(policy)
     };
-    let fitting = reusable
-        .iter()
-        .enumerate()
-        .filter(|(_, (_, policy))| fits(policy));
+    let fitting = reusable.iter().enumerate().filter(|(_, (_, it))| fits(it));
     // Take the first of equals, or two routes would swap policies each time that one is moved.
     fitting
         .min_by_key(|(_, (_, policy))| Reverse(policy.rules.len()))

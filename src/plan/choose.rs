@@ -64,22 +64,16 @@ pub fn choose(
     }
 }
 
-fn taken(
-    Summary {
-        id,
-        name,
-        description,
-        ..
-    }: &Summary,
-) -> String {
-    match Mark::in_description(description) {
+fn taken(summary: &Summary) -> String {
+    let Summary { id, name, .. } = summary;
+    match summary.mark() {
         Some(Mark { cluster_id, .. }) => format!(
             "load balancer {name} ({id}) belongs to the cluster with the id {cluster_id}: \
-             change cluster-name, or set cluster-id: {cluster_id} to take that cluster's objects over"
+             change cluster-name. Only if that cluster is gone, set cluster-id: {cluster_id} to take its objects over"
         ),
         None => format!(
             "load balancer {name} ({id}) was made neither by this controller nor by the Go one: \
-             rename or delete it, or change cluster-name"
+             rename it, or change cluster-name"
         ),
     }
 }

@@ -8,7 +8,7 @@ use super::secrets::Certificates;
 use super::{Context, describe};
 use crate::balancer::{
     Action, CreateOptions, Desired, DesiredListener, Feature, Id, Listener, ListenerConfig,
-    LoadBalancer, Member, Monitor, Origin, Policy, PolicyConfig, Pool, Port, Route, Step,
+    LoadBalancer, Member, Monitor, Origin, Policy, PolicyConfig, Pool, Port, Route, Rule, Step,
     StoredRule, Summary, Weight,
 };
 
@@ -33,9 +33,7 @@ pub(super) fn create(
     certificates: &BTreeMap<Port, Certificates<'_>>,
     builder: &mut PlanBuilder,
 ) -> LoadBalancer {
-    let Context {
-        identity, owner, ..
-    } = context;
+    let (identity, owner) = (context.identity, context.owner);
     let summary = Summary {
         id: builder.placeholder_id(),
         name: identity.load_balancer_name(owner),
@@ -48,11 +46,8 @@ pub(super) fn create(
         ..LoadBalancer::default()
     };
     if context.capabilities.populated_create {
-        let cidrs: usize = desired
-            .listeners
-            .values()
-            .map(|f| f.settings.allowed.len())
-            .sum();
+        let listeners = desired.listeners.values();
+        let cidrs: usize = listeners.map(|it| it.settings.allowed.len()).sum();
         let secrets: usize = certificates.values().map(|it| it.ids.len()).sum();
         let fixed = LOAD_BALANCER_BYTES
             + desired.listeners.len().saturating_sub(2) * LISTENER_BYTES
@@ -70,24 +65,19 @@ pub(super) fn create(
             (tree.listeners, tree.pools) = tree_builder.populate(certificates);
         }
     }
-    let flavor_id = desired
-        .flavor_id
-        .clone()
-        .or_else(|| context.options.flavor_id.clone());
-    let options = CreateOptions {
-        flavor_id,
-        ..context.options.clone()
-    };
-    let text = describe::create(&tree, desired);
+    let mut options = context.options.clone();
+    options.flavor_id = desired.flavor_id.clone().or(options.flavor_id);
+    let (text, details) = describe::create(&tree, desired);
     let stored = certificates.values().map(|it| it.stored).max();
-    builder.require(
-        StepMeta::serve(None).after(stored.unwrap_or_default()),
-        text,
-        Step::CreateLoadBalancer {
-            tree: Box::new(tree.clone()),
-            options,
-        },
-    );
+    let meta = StepMeta::serve(None).after(stored.unwrap_or_default());
+    let step = Step::CreateLoadBalancer {
+        tree: Box::new(tree.clone()),
+        options,
+    };
+    builder.require(meta, text, step);
+    if let Some(planned) = builder.steps.last_mut() {
+        planned.details = details;
+    }
     tree
 }
 
@@ -148,51 +138,36 @@ impl<'a> TreeBuilder<'a, '_> {
             enabled,
             settings,
             certificates: certificates.map(|it| it.ids.clone()).unwrap_or_default(),
-            default_pool: wanted
-                .default_pool
-                .as_deref()
-                .and_then(|name| self.pool(name)),
+            default_pool: wanted.default_pool.as_ref().and_then(|it| self.pool(it)),
         };
-        let policies = wanted
-            .routes
-            .iter()
-            .map_while(|route| self.policy(route))
-            .collect();
+        let policies = wanted.routes.iter().map_while(|route| self.policy(route));
         Listener {
+            policies: policies.collect(),
             id: self.builder.placeholder_id(),
             port,
             protocol: wanted.protocol,
             config,
-            policies,
             faulty: false,
         }
     }
 
     fn policy(&mut self, route: &'a Route) -> Option<Policy> {
         // JSON at most doubles a rule's value, which is printable ASCII.
-        let rules: usize = route
-            .rules
-            .iter()
-            .map(|rule| {
-                RULE_BYTES
-                    + 2 * rule.value.len()
-                    + rule.key.as_ref().map_or(0, |key| KEY_BYTES + key.len())
-            })
-            .sum();
+        let key = |rule: &Rule| rule.key.as_ref().map_or(0, |key| KEY_BYTES + key.len());
+        let bytes = |rule: &Rule| RULE_BYTES + key(rule) + 2 * rule.value.len();
+        let rules: usize = route.rules.iter().map(bytes).sum();
         let target = match &route.action {
             Action::Forward(text) | Action::Redirect(text) => text.len(),
             Action::Reject | Action::OtherRedirect => 0,
         };
         self.spend(POLICY_BYTES + route.namespace.len() + target + rules)?;
         let action = route.action.try_map(|name| self.pool(name))?;
-        let rules = route.rules.iter().cloned();
-        let rules = rules
-            .map(|rule| StoredRule {
-                id: self.builder.placeholder_id(),
-                rule,
-                faulty: false,
-            })
-            .collect();
+        let faulty = false;
+        let store = |rule| {
+            let id = self.builder.placeholder_id();
+            StoredRule { id, rule, faulty }
+        };
+        let rules = route.rules.iter().cloned().map(store).collect();
         let config = PolicyConfig {
             enabled: true,
             action,
@@ -211,15 +186,8 @@ impl<'a> TreeBuilder<'a, '_> {
             return Some(pool.id.clone());
         }
         let wanted = self.desired.pools.get(name)?;
-        self.spend(
-            POOL_BYTES
-                + name.len()
-                + wanted
-                    .check
-                    .as_ref()
-                    .and_then(|c| c.path())
-                    .map_or(0, str::len),
-        )?;
+        let path = wanted.check.as_ref().and_then(|it| it.path());
+        self.spend(POOL_BYTES + name.len() + path.map_or(0, str::len))?;
         let id = self.builder.placeholder_id();
         let check = wanted.check.clone();
         let pool = Pool {
@@ -241,11 +209,10 @@ impl<'a> TreeBuilder<'a, '_> {
     fn fill(&mut self, pool: &mut Pool) {
         let options = self.context.options;
         if let Some(wanted) = self.desired.pools.get(&pool.name)
-            && let Some(room) = self
-                .room
-                .checked_sub(members_bytes(&wanted.members, options))
+            && let bytes = members_bytes(&wanted.members, options)
+            && bytes <= self.room
         {
-            self.room = room;
+            self.room -= bytes;
             let member = |(&address, &weight)| Member {
                 id: Some(self.builder.placeholder_id()),
                 address,

@@ -1,10 +1,10 @@
 //! Describes steps in an operator's terms: hosts, paths and Services.
 
-use std::fmt::Write;
+use std::collections::BTreeSet;
+use std::fmt::{Display, Write};
 
 use itertools::Itertools;
 
-use super::pools::Pools;
 use crate::balancer::{
     Action, Compare, Desired, DesiredPool, Field, ListenerConfig, LoadBalancer, Policy, Port,
     Route, Rule, Weight,
@@ -12,55 +12,49 @@ use crate::balancer::{
 
 /// How many items of a list are spelled out.
 const SHOWN: usize = 10;
+const HOSTS_SHOWN: usize = 3;
 
-pub(super) fn create(tree: &LoadBalancer, desired: &Desired) -> String {
-    let mut parts = Vec::new();
-    for listener in &tree.listeners {
-        let Some(wanted) = desired.listeners.get(&listener.port) else {
-            continue;
-        };
-        let label = |name: &String| {
-            desired
-                .pools
-                .get(name)
-                .map_or("", |wanted| wanted.label.as_str())
-        };
-        let routes = wanted.routes.iter().take(listener.policies.len());
-        let routes = routes
-            .map(|route| destination(&route.rules, &route.action, route.action.pool().map(label)));
-        let default = wanted
-            .default_pool
-            .iter()
-            .map(|name| format!("the rest -> {}", label(name)));
-        let count = listener.policies.len() + default.len();
-        parts.push(format!(
-            "; port {}: {}",
-            listener.port,
-            list(routes.chain(default), count)
-        ));
+/// Returns the create in one short line, and then a line for each of its routes.
+pub(super) fn create(tree: &LoadBalancer, desired: &Desired) -> (String, Vec<String>) {
+    let (mut details, mut hosts) = (Vec::new(), BTreeSet::new());
+    for (listener, wanted) in tree.listeners.iter().zip(desired.listeners.values()) {
+        let port = listener.port;
+        for it in wanted.routes.iter().take(listener.policies.len()) {
+            details.push(route(port, it, desired));
+            hosts.insert(matched(
+                it.rules.iter().filter(|it| it.field == Field::HostName),
+            ));
+        }
+        let default = wanted.default_pool.iter().map(|it| label(it, desired));
+        details.extend(default.map(|it| format!("default backend {it} on port {port}")));
     }
-    format!(
-        "create load balancer {}{}",
-        tree.summary.name,
-        parts.concat()
-    )
+    hosts.remove("");
+    let (name, routes, pools) = (&tree.summary.name, details.len(), tree.pools.len());
+    let ports = list(tree.listeners.iter().map(|it| it.port), SHOWN);
+    let hosts = list(hosts.iter(), HOSTS_SHOWN);
+    let contents = format!("ports: {ports}; routes: {routes}; pools: {pools}; hosts: {hosts}");
+    (format!("create load balancer {name} ({contents})"), details)
 }
 
-pub(super) fn route<'a>(port: Port, route: &'a Route, pools: &Pools<'a>) -> String {
-    let label = route.action.pool().map(|name| pools.label(name));
-    format!(
-        "route {} on port {}",
-        destination(&route.rules, &route.action, label),
-        port
-    )
+pub(super) fn route(port: Port, route: &Route, desired: &Desired) -> String {
+    let target = match &route.action {
+        Action::Forward(pool) => label(pool, desired),
+        Action::Redirect(prefix) => prefix,
+        Action::Reject | Action::OtherRedirect => "",
+    };
+    format!("route {} -> {target} on port {port}", matched(&route.rules))
+}
+
+fn label<'a>(pool: &'a str, desired: &'a Desired) -> &'a str {
+    desired.pools.get(pool).map_or(pool, |it| &it.label)
 }
 
 pub(super) fn policy(port: Port, policy: &Policy) -> String {
     if policy.rules.is_empty() {
-        return format!("an unfinished route on port {}", port);
+        return format!("an unfinished route on port {port}");
     }
     let rules = policy.rules.iter().map(|stored| &stored.rule).sorted();
-    format!("route {} on port {}", matched(rules), port)
+    format!("route {} on port {port}", matched(rules))
 }
 
 pub(super) fn field(rule: &Rule) -> &'static str {
@@ -77,60 +71,35 @@ pub(super) fn members(wanted: &DesiredPool) -> String {
         Weight(1) => address.to_string(),
         Weight(weight) => format!("{address} (weight {weight})"),
     });
-    let members = list(members, wanted.members.len());
+    let members = list(members, SHOWN);
     format!("set the members for {} to {members}", wanted.label)
 }
 
 /// Names a foreign listener that holds the port, because Octavia then refuses the create.
 pub(super) fn new_listener(port: Port, load_balancer: &LoadBalancer) -> String {
+    let text = format!("create the listener on port {port}");
     let mut foreign = load_balancer.foreign_listeners.iter();
-    let holder = foreign.find(|it| it.port == Some(port)).map(|it| {
-        format!(
-            " (the port is taken by listener {}, which this controller does not manage)",
-            it.id
-        )
-    });
-    format!(
-        "create the listener on port {port}{}",
-        holder.unwrap_or_default()
-    )
+    match foreign.find(|it| it.port == Some(port)).map(|it| &it.id) {
+        Some(id) => format!("{text} (taken by listener {id}, which somebody else added)"),
+        None => text,
+    }
 }
 
 pub(super) fn listener(port: Port, from: &ListenerConfig, to: &ListenerConfig) -> String {
+    let (old, new) = (&from.settings, &to.settings);
+    let headers = old.forwarded_headers != new.forwarded_headers;
+    let default_pool = from.default_pool != to.default_pool;
     let changes = [
         (from.certificates != to.certificates, "set the certificates"),
-        (
-            from.settings.allowed != to.settings.allowed,
-            "set the allow-list",
-        ),
-        (
-            from.settings.forwarded_headers != to.settings.forwarded_headers,
-            "set the X-Forwarded headers",
-        ),
-        (
-            from.settings.tuning != to.settings.tuning,
-            "set the timeouts and TLS options",
-        ),
-        (
-            from.default_pool != to.default_pool,
-            "set the default backend",
-        ),
+        (old.allowed != new.allowed, "set the allow-list"),
+        (headers, "set the X-Forwarded headers"),
+        (old.tuning != new.tuning, "set the timeouts and TLS options"),
+        (default_pool, "set the default backend"),
         (from.enabled != to.enabled, "start answering"),
         (from == to, "repair the listener"),
     ];
-    let changes = changes
-        .iter()
-        .filter(|(changed, _)| *changed)
-        .map(|(_, words)| words);
-    format!("{} on port {}", changes.format(", "), port)
-}
-
-fn destination(rules: &[Rule], action: &Action<String>, label: Option<&str>) -> String {
-    let target = match action {
-        Action::Redirect(prefix) => prefix,
-        _ => label.unwrap_or_default(),
-    };
-    format!("{} -> {target}", matched(rules))
+    let changes = (changes.iter()).filter_map(|(changed, text)| changed.then_some(text));
+    format!("{} on port {port}", changes.format(", "))
 }
 
 /// What the rules match, such as `shop.example.com/api (Prefix)`. Inverted rules are left out.
@@ -152,9 +121,7 @@ fn matched<'a>(rules: impl IntoIterator<Item = &'a Rule>) -> String {
             (Field::HostName, _) => (value, ""),
             (_, Compare::Regex) => match value.strip_suffix("(/|$)") {
                 Some(prefix) => (prefix, " (Prefix)"),
-                None => value
-                    .strip_suffix('$')
-                    .map_or((value, "*"), |exact| (exact, " (Exact)")),
+                None => (value.strip_suffix('$')).map_or((value, "*"), |it| (it, " (Exact)")),
             },
             (_, Compare::EqualTo) => (value, " (Exact)"),
             _ => (value, "*"),
@@ -177,9 +144,7 @@ pub(super) fn unescape(pattern: &str, text: &mut String) {
     let mut parts = pattern.split('\\');
     text.extend(parts.next());
     for part in parts {
-        let hex = part
-            .strip_prefix('x')
-            .and_then(|rest| rest.split_at_checked(2));
+        let hex = part.strip_prefix('x').and_then(|it| it.split_at_checked(2));
         match hex.and_then(|(digits, rest)| Some((u8::from_str_radix(digits, 16).ok()?, rest))) {
             Some((byte, rest)) => text.extend([char::from(byte)].into_iter().chain(rest.chars())),
             None => text.push_str(part),
@@ -187,14 +152,10 @@ pub(super) fn unescape(pattern: &str, text: &mut String) {
     }
 }
 
-fn list(items: impl Iterator<Item = impl std::fmt::Display>, count: usize) -> String {
-    let mut text = if count == 0 {
-        "none".to_owned()
-    } else {
-        items.take(SHOWN).join(", ")
-    };
-    if count > SHOWN {
-        let _ = write!(text, " and {} more", count - SHOWN);
+fn list(items: impl ExactSizeIterator<Item = impl Display>, shown: usize) -> String {
+    match (items.len(), items.take(shown).join(", ")) {
+        (0, _) => "none".to_owned(),
+        (count, text) if count > shown => format!("{text} and {} more", count - shown),
+        (_, text) => text,
     }
-    text
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::align::Alignment;
 use super::builder::{PlanBuilder, StepMeta};
-use super::policies::{self, Policies, Progress};
+use super::policies::{self, Policies};
 use super::pools::Pools;
 use super::scope::{Scope, Unfinished};
 use super::secrets::{self, Certificates};
@@ -19,7 +19,7 @@ pub(super) struct ListenerPlan<'a> {
     context: &'a Context<'a>,
     port: Port,
     protocol: ListenerProtocol,
-    load_balancer: &'a LoadBalancer,
+    lb: &'a LoadBalancer,
     wanted: Option<&'a DesiredListener>,
     certificates: Certificates<'a>,
     /// Certificates that have to stay until the routes are done.
@@ -52,76 +52,52 @@ impl<'a> ListenerPlan<'a> {
     pub fn all(
         context: &'a Context<'a>,
         desired: &'a Desired,
-        load_balancer: &'a LoadBalancer,
+        lb: &'a LoadBalancer,
         certificates: &BTreeMap<Port, Certificates<'a>>,
     ) -> Vec<Self> {
-        let existing = load_balancer
-            .listeners
-            .iter()
-            .map(|it| (it.port, it.protocol));
-        let wanted = desired
-            .listeners
-            .iter()
-            .map(|(port, it)| (*port, it.protocol));
-        let new = |(port, protocol)| {
-            let wanted = desired
-                .listeners
-                .get(&port)
-                .filter(|it| it.protocol == protocol);
-            let certificates = wanted
-                .and(certificates.get(&port))
-                .cloned()
-                .unwrap_or_default();
-            Self::new(
-                context,
-                (port, protocol),
-                wanted,
-                load_balancer,
-                certificates,
+        let keys: BTreeSet<_> = (lb.listeners.iter().map(|it| (it.port, it.protocol)))
+            .chain(
+                desired
+                    .listeners
+                    .iter()
+                    .map(|(port, it)| (*port, it.protocol)),
             )
+            .collect();
+        let new = |(port, protocol): (Port, ListenerProtocol)| {
+            let wanted = (desired.listeners.get(&port)).filter(|it| it.protocol == protocol);
+            let existing =
+                (lb.listeners.iter()).find(|it| (it.port, it.protocol) == (port, protocol));
+            let certificates = wanted.and(certificates.get(&port));
+            let certificates = certificates.cloned().unwrap_or_default();
+            let routes = wanted.map_or(&[][..], |wanted| &wanted.routes);
+            let is_added = existing.is_none_or(|it| !it.config.enabled)
+                && lb.listeners.iter().any(|it| it.config.enabled);
+            Self {
+                context,
+                port,
+                protocol,
+                lb,
+                wanted,
+                departing: Vec::new(),
+                alignment: Alignment::new(routes, existing, &lb.pools),
+                built_for: certificates.sources.first().copied().filter(|_| is_added),
+                certificates,
+                state: existing.map(|l| State {
+                    id: l.id.clone(),
+                    config: l.config.clone(),
+                    faulty: l.faulty,
+                }),
+                removed: Vec::new(),
+                created: Readiness::Ready,
+                written: Readiness::Ready,
+                enabled: Readiness::Ready,
+                certified: Readiness::Ready,
+                unfinished: Unfinished::default(),
+            }
         };
-        let keys: BTreeSet<_> = existing.chain(wanted).collect();
         let mut all: Vec<_> = keys.into_iter().map(new).collect();
         all.sort_by_key(|it| !it.terminates_tls());
         all
-    }
-
-    fn new(
-        context: &'a Context<'a>,
-        (port, protocol): (Port, ListenerProtocol),
-        wanted: Option<&'a DesiredListener>,
-        load_balancer: &'a LoadBalancer,
-        certificates: Certificates<'a>,
-    ) -> Self {
-        let listeners = &load_balancer.listeners;
-        let existing = listeners
-            .iter()
-            .find(|it| (it.port, it.protocol) == (port, protocol));
-        let routes = wanted.map_or(&[][..], |wanted| &wanted.routes);
-        let is_added = existing.is_none_or(|it| !it.config.enabled)
-            && listeners.iter().any(|it| it.config.enabled);
-        Self {
-            context,
-            port,
-            protocol,
-            load_balancer,
-            wanted,
-            departing: Vec::new(),
-            alignment: Alignment::new(routes, existing, &load_balancer.pools),
-            built_for: certificates.sources.first().copied().filter(|_| is_added),
-            certificates,
-            state: existing.map(|l| State {
-                id: l.id.clone(),
-                config: l.config.clone(),
-                faulty: l.faulty,
-            }),
-            removed: Vec::new(),
-            created: Readiness::Ready,
-            written: Readiness::Ready,
-            enabled: Readiness::Ready,
-            certified: Readiness::Ready,
-            unfinished: Unfinished::default(),
-        }
     }
 
     pub fn alignment(&self) -> (Port, &Alignment<'a>) {
@@ -129,10 +105,8 @@ impl<'a> ListenerPlan<'a> {
     }
 
     pub fn drops_redirects(&self) -> bool {
-        self.alignment
-            .surplus
-            .iter()
-            .any(|policy| policy.is_live() && policy.config.action.pool().is_none())
+        let mut surplus = self.alignment.surplus.iter();
+        surplus.any(|policy| policy.is_live() && policy.config.action.pool().is_none())
     }
 
     pub fn terminates_tls(&self) -> bool {
@@ -215,17 +189,13 @@ impl<'a> ListenerPlan<'a> {
             };
             let step = Step::CreateListener {
                 id: id.clone(),
-                load_balancer: self.load_balancer.summary.id.clone(),
-                name: mark::listener_name(
-                    &self.load_balancer.summary.name,
-                    self.port,
-                    self.protocol,
-                ),
+                load_balancer: self.lb.summary.id.clone(),
+                name: mark::listener_name(&self.lb.summary.name, self.port, self.protocol),
                 port: self.port,
                 protocol: self.protocol,
                 config: Box::new(config.clone()),
             };
-            let text = describe::new_listener(self.port, self.load_balancer);
+            let text = describe::new_listener(self.port, self.lb);
             self.created = builder.push(StepMeta::serve(self.built_for).after(stored), text, step);
             (self.written, self.state) = (self.created, Some(State { id, config, faulty }));
             return;
@@ -243,9 +213,7 @@ impl<'a> ListenerPlan<'a> {
             settings.allowed.clone_from(allowed);
             meta = meta.with(Urgency::Refresh);
         }
-        let gains_one = certificates
-            .iter()
-            .any(|it| !config.certificates.contains(it));
+        let gains_one = (certificates.iter()).any(|it| !config.certificates.contains(it));
         let certificates = if gains_one {
             let source = self.certificates.awaited_by.first().copied();
             meta = StepMeta::serve(source).after(meta.after.max(stored));
@@ -302,22 +270,15 @@ impl<'a> ListenerPlan<'a> {
             self.unfinished = progress.unfinished;
             return progress.unguarded;
         }
-        let Progress {
-            unfinished,
-            unblocked,
-            disabling,
-            unguarded,
-        } = policies.advance(&self.removed, pools, builder);
-        self.unfinished = unfinished;
+        let progress = policies.advance(&self.removed, pools, builder);
+        self.unfinished = progress.unfinished;
 
         let default_pool = default.and_then(|name| pools.ready(name, Urgency::Serve, builder));
-        let routes = self
-            .unfinished
-            .overlapping(&Scope::default())
-            .max(pools.filled(default));
+        let filled = pools.filled(default);
+        let routes = self.unfinished.overlapping(&Scope::default()).max(filled);
         if disabled {
             // A route that is refused or frozen does not keep the port closed.
-            let blocked = unblocked.max(disabling);
+            let blocked = progress.unblocked.max(progress.disabling);
             let removals = self.remove_routes(pools, builder);
             let meta = StepMeta::serve(self.built_for).after(before.max(blocked).max(removals));
             let (default_pool, meta) = match routes {
@@ -329,29 +290,24 @@ impl<'a> ListenerPlan<'a> {
             });
             self.enabled = self.written;
         }
+        let refresh = StepMeta::serve(None).with(Urgency::Refresh);
         let meta = match default.and_then(|name| pools.source(name)) {
             Some(source) => StepMeta::serve(Some(source)).after(routes.max(before)),
-            None if had_default => StepMeta::serve(None).with(Urgency::Refresh).after(routes),
+            None if had_default => refresh.after(routes),
             // The cluster's default backend takes only what got a 503 so far.
-            None => StepMeta::serve(None)
-                .with(Urgency::Refresh)
-                .after(pools.filled(default)),
+            None => refresh.after(filled),
         };
         let changes =
             (self.state.as_ref()).is_some_and(|it| it.config.default_pool != default_pool);
         self.update(meta, builder, |config| config.default_pool = default_pool);
-        let default = if changes {
-            self.written
-        } else {
-            pools.filled(default)
-        };
+        let default = if changes { self.written } else { filled };
         self.unfinished.add(Scope::default(), default);
-        unguarded
+        progress.unguarded
     }
 
     /// The readiness of a redirect to this listener.
     fn answers(&self, redirect: &'a Route) -> Readiness {
-        let is_neighbour = |ingress: &&Name| ingress.namespace == redirect.source.namespace;
+        let is_neighbour = |source: &&Name| source.namespace == redirect.source.namespace;
         let certified = match self.certificates.awaited_by.iter().any(is_neighbour) {
             true => self.certified.max(self.certificates.deferred),
             false => Readiness::Ready,
@@ -397,10 +353,9 @@ impl<'a> ListenerPlan<'a> {
     pub fn finish(&mut self, builder: &mut PlanBuilder) {
         let meta = StepMeta::serve(None).with(Urgency::Refresh);
         let (Some(wanted), Some(State { config, .. })) = (self.wanted, &self.state) else {
-            let meta = if builder.obstacles.all_frozen {
-                meta
-            } else {
-                meta.with(Urgency::Remove)
+            let meta = match builder.obstacles.all_frozen {
+                true => meta,
+                false => meta.with(Urgency::Remove),
             };
             // A port that is to close gets no guards, so it closes at once if a guard is refused.
             let after = match builder.after_all(|it| it.urgency == Urgency::Close) {
@@ -436,11 +391,8 @@ impl<'a> ListenerPlan<'a> {
         edit(&mut state.config);
         if std::mem::take(&mut state.faulty) || from != state.config {
             let text = describe::listener(self.port, &from, &state.config);
-            let step = Step::UpdateListener {
-                id: state.id.clone(),
-                from: Box::new(from),
-                to: Box::new(state.config.clone()),
-            };
+            let (id, from, to) = (state.id.clone(), from.into(), state.config.clone().into());
+            let step = Step::UpdateListener { id, from, to };
             self.written = builder.push(meta.after(self.written), text, step);
         }
     }

@@ -37,9 +37,9 @@ pub(super) fn pair<'a>(
     let by_name = |pool: &'a Pool| [pool.name.as_str()];
     let by_use = |pool: &'a Pool| traffic.wanted_by_users(pool).flatten().collect::<Vec<_>>();
 
-    pairing.pass(by_name, same_servers);
+    pairing.pass(by_name, shares_a_member);
     pairing.pass(by_use, |pool, wanted| {
-        !load_balancer.is_shared(&pool.id) && same_servers(pool, wanted)
+        !load_balancer.is_shared(&pool.id) && shares_a_member(pool, wanted)
     });
     pairing.pass_by_members(load_balancer);
     // Once all its pods have been replaced, only a pool's name identifies its Service.
@@ -65,12 +65,9 @@ pub(super) fn pair<'a>(
     pairing.paired.into_iter().map(pair).collect()
 }
 
-fn same_servers(pool: &Pool, wanted: &DesiredPool) -> bool {
+fn shares_a_member(pool: &Pool, wanted: &DesiredPool) -> bool {
     (pool.members.is_empty() && wanted.members.is_empty())
-        || pool
-            .members
-            .iter()
-            .any(|member| wanted.members.contains_key(&member.address))
+        || (pool.members.iter()).any(|it| wanted.members.contains_key(&it.address))
 }
 
 /// Whether the protocol and TLS setting match. Octavia lets `tls_enabled` change, but on a reload
@@ -124,22 +121,13 @@ impl<'a> Pairing<'a> {
         let mut by_members: HashMap<BTreeSet<SocketAddr>, Vec<&'a str>> = HashMap::new();
         for (name, wanted) in &self.desired.pools {
             if !wanted.members.is_empty() && !self.paired.contains_key(name.as_str()) {
-                by_members
-                    .entry(wanted.members.keys().copied().collect())
-                    .or_default()
-                    .push(name);
+                let addresses = wanted.members.keys().copied().collect();
+                by_members.entry(addresses).or_default().push(name);
             }
         }
-        let candidates = |pool: &'a Pool| {
-            by_members
-                .get(&pool.addresses())
-                .into_iter()
-                .flatten()
-                .copied()
-        };
-        self.pass(candidates, |pool, _| {
-            pool.has_our_name() && !load_balancer.is_shared(&pool.id)
-        });
+        let candidates = |pool: &Pool| by_members.get(&pool.addresses()).cloned();
+        let is_ours = |pool: &Pool| pool.has_our_name() && !load_balancer.is_shared(&pool.id);
+        self.pass(|it| candidates(it).unwrap_or_default(), |it, _| is_ours(it));
     }
 }
 
@@ -161,11 +149,8 @@ impl<'a> Traffic<'a> {
             users: HashMap::new(),
             unsettled: HashSet::new(),
         };
-        for listener in load_balancer
-            .listeners
-            .iter()
-            .filter(|listener| listener.config.enabled)
-        {
+        let listeners = load_balancer.listeners.iter();
+        for listener in listeners.filter(|listener| listener.config.enabled) {
             let wanted = desired.listeners.get(&listener.port);
             let default = wanted.and_then(|wanted| wanted.default_pool.as_deref());
             traffic.add(listener.config.default_pool.as_ref(), default);
@@ -175,10 +160,8 @@ impl<'a> Traffic<'a> {
             };
             traffic.find_unsettled(alignment, listener.config.default_pool.as_ref());
             for (route, policy) in alignment.live() {
-                traffic.add(
-                    policy.config.action.pool(),
-                    route.action.pool().map(String::as_str),
-                );
+                let wanted = route.action.pool().map(String::as_str);
+                traffic.add(policy.config.action.pool(), wanted);
             }
             for policy in alignment.surplus.iter().filter(|policy| policy.is_live()) {
                 traffic.add(policy.config.action.pool(), None);

@@ -9,11 +9,12 @@ use std::collections::HashSet;
 use itertools::Itertools;
 
 use super::align::{Alignment, Place};
-use super::builder::{Object, PlanBuilder, StepMeta};
+use super::builder::{PlanBuilder, StepMeta};
+use super::planned::Object;
 use super::pools::Pools;
 use super::scope::{Scope, Unfinished};
 use super::{Readiness, Urgency, describe};
-use crate::balancer::{Id, Policy, PolicyConfig, Port, Route, Step};
+use crate::balancer::{Id, Policy, PolicyConfig, Port, Route, Rule, Step};
 
 pub(super) struct Policies<'p, 'a> {
     pub listener: &'p Id,
@@ -55,12 +56,7 @@ impl<'a> Policies<'_, 'a> {
         pools: &mut Pools<'a>,
         builder: &mut PlanBuilder,
     ) -> Progress<'a> {
-        let Alignment {
-            routes,
-            policies,
-            places,
-            ..
-        } = self.alignment;
+        let (routes, places) = (self.alignment.routes, &self.alignment.places);
         // The pool of a guard is urgent, even if an ordinary route leads to it too.
         let guards = routes.iter().filter(|route| self.is_urgent(route));
         for pool in guards.filter_map(|route| route.action.pool()) {
@@ -80,7 +76,7 @@ impl<'a> Policies<'_, 'a> {
                 namespace: route.namespace.clone(),
             };
             let existing = match place {
-                Place::Live(index) | Place::Reusable(index) => policies.get(*index),
+                Place::Live(at) | Place::Reusable(at) => self.alignment.policies.get(*at),
                 Place::Missing => None,
             };
             let scope = LazyCell::new(|| Scope::of(&route.rules));
@@ -93,16 +89,10 @@ impl<'a> Policies<'_, 'a> {
                     (self.meta)(route).after(filled.max(progress.unfinished.overlapping(&scope)))
                 }
             };
-            let text = LazyCell::new(|| describe::route(self.port, route, pools));
+            let text = LazyCell::new(|| pools.describe(self.port, route));
             let position = order.place(*place);
-            let steps = self.build(
-                route,
-                config,
-                existing,
-                position,
-                || (meta(), text.as_str()),
-                builder,
-            );
+            let describe = || (meta(), text.as_str());
+            let steps = self.build(route, config, existing, position, describe, builder);
 
             // A policy that lacks a rule matches too much, and one behind a missing route takes that
             // route's requests. Neither may keep the listener from answering for other routes.
@@ -113,18 +103,15 @@ impl<'a> Policies<'_, 'a> {
                 progress.disabling = progress.disabling.max(step);
             }
             if steps == Readiness::Blocked && self.is_urgent(route) {
-                progress
-                    .unguarded
-                    .extend(self.exposed_without(route, pools));
+                (progress.unguarded).extend(self.exposed_without(route, pools));
             }
-            match steps.max(filled) {
+            let steps = steps.max(filled);
+            match steps {
                 Readiness::Ready => continue,
                 Readiness::Waiting => progress.unblocked = Readiness::Waiting,
                 Readiness::Blocked => {}
             }
-            progress
-                .unfinished
-                .add(Scope::clone(&scope), steps.max(filled));
+            progress.unfinished.add(Scope::clone(&scope), steps);
         }
         progress
     }
@@ -138,7 +125,7 @@ impl<'a> Policies<'_, 'a> {
                 ..policy.config.clone()
             },
         };
-        let text = format!("switch off {}", describe::policy(self.port, policy));
+        let text = format!("disable {}", describe::policy(self.port, policy));
         let meta = StepMeta::serve(Some(&route.source)).with(Urgency::Remove);
         builder.push(meta, text, step)
     }
@@ -152,12 +139,8 @@ impl<'a> Policies<'_, 'a> {
     fn exposed_without(&self, guard: &Route, pools: &Pools<'a>) -> Vec<Id> {
         let scope = Scope::of(&guard.rules);
         // A route that outranks the guard keeps its requests, once it leads to the right pool.
-        let Alignment {
-            routes,
-            places,
-            policies,
-            ..
-        } = self.alignment;
+        let (routes, places) = (self.alignment.routes, &self.alignment.places);
+        let policies = self.alignment.policies;
         let ahead = routes.iter().zip(places).take_while(|(it, _)| *it != guard);
         let settled: HashSet<_> = ahead
             .filter_map(|(route, place)| {
@@ -194,12 +177,8 @@ impl<'a> Policies<'_, 'a> {
     ) -> Readiness {
         let present = existing.map_or(&[][..], |policy| &policy.rules);
         // The host goes in last: alone, it would be taken for that host's route to `/`.
-        let missing = route
-            .rules
-            .iter()
-            .rev()
-            .filter(|rule| present.iter().all(|stored| stored.rule != **rule));
-        let missing: Vec<_> = missing.collect();
+        let is_missing = |rule: &&Rule| present.iter().all(|stored| stored.rule != **rule);
+        let missing: Vec<_> = route.rules.iter().rev().filter(is_missing).collect();
         let is_right = |policy: &Policy| !policy.is_faulty() && policy.config == config;
         if missing.is_empty() && position.is_none() && existing.is_some_and(is_right) {
             return Readiness::Ready;
@@ -226,11 +205,8 @@ impl<'a> Policies<'_, 'a> {
                 Some((Object::Route(self.port, route.rules.clone()), "add", step))
             }
             Some(policy) if policy.faulty || policy.config != staged || index.is_some() => {
-                let verb = if policy.is_live() || !enabled {
-                    "update"
-                } else {
-                    "switch on"
-                };
+                let enables = enabled && !policy.is_live();
+                let verb = if enables { "enable" } else { "update" };
                 let step = Step::UpdatePolicy {
                     id: id.clone(),
                     index,
@@ -266,7 +242,7 @@ impl<'a> Policies<'_, 'a> {
         if !enabled {
             let index = None;
             let step = Step::UpdatePolicy { id, index, config };
-            meta = meta.after(builder.push(meta, format!("switch on {text}"), step));
+            meta = meta.after(builder.push(meta, format!("enable {text}"), step));
         }
         meta.after
     }
@@ -279,12 +255,7 @@ impl<'a> Policies<'_, 'a> {
         after: Readiness,
         builder: &mut PlanBuilder,
     ) -> Option<Progress<'a>> {
-        let Alignment {
-            routes,
-            policies,
-            places,
-            ..
-        } = self.alignment;
+        let (routes, policies) = (self.alignment.routes, self.alignment.policies);
         let sound = |(route, policy): (&Route, &Policy)| {
             policy.is_live()
                 && !policy.is_faulty()
@@ -294,11 +265,8 @@ impl<'a> Policies<'_, 'a> {
                     == Some(&policy.config.action)
         };
         let pairs = routes.iter().zip(policies.iter());
-        let changed = pairs
-            .clone()
-            .zip(places)
-            .enumerate()
-            .filter(|(at, (_, place))| **place != Place::Live(*at));
+        let places = pairs.clone().zip(&self.alignment.places).enumerate();
+        let changed = places.filter(|(at, (_, place))| **place != Place::Live(*at));
         let (_, ((route, policy), _)) = changed.exactly_one().ok()?;
         if routes.len() != policies.len() || !pairs.into_iter().all(sound) {
             return None;
@@ -307,22 +275,11 @@ impl<'a> Policies<'_, 'a> {
         if builder.obstacles.is_frozen(Some(&route.source)) {
             return None;
         }
-        let old = policy
-            .rules
-            .iter()
-            .filter(|stored| !route.rules.contains(&stored.rule))
-            .exactly_one()
-            .ok()?;
-        let new = route
-            .rules
-            .iter()
-            .filter(|rule| policy.rules.iter().all(|stored| stored.rule != **rule));
-        let rule = new.exactly_one().ok()?.clone();
-        let text = format!(
-            "change {} to {}",
-            describe::policy(self.port, policy),
-            describe::route(self.port, route, pools)
-        );
+        let old = (policy.rules.iter()).filter(|stored| !route.rules.contains(&stored.rule));
+        let new = (route.rules.iter()).filter(|new| policy.rules.iter().all(|it| it.rule != **new));
+        let (old, rule) = (old.exactly_one().ok()?, new.exactly_one().ok()?.clone());
+        let before = describe::policy(self.port, policy);
+        let text = format!("change {before} to {}", pools.describe(self.port, route));
         let step = Step::UpdateRule {
             id: old.id.clone(),
             policy: policy.id.clone(),
@@ -330,28 +287,23 @@ impl<'a> Policies<'_, 'a> {
         };
         // The requests that the policy gains or loses must find the right members.
         let scopes = [Scope::of(&route.rules), Scope::of_policy(policy)];
-        let touched = routes.iter().filter(|other| {
+        let is_touched = |other: &Route| {
+            scopes
+                .iter()
+                .any(|it| it.overlaps(&Scope::of(&other.rules)))
+        };
+        let filled = routes.iter().filter_map(|other| {
             let filled = pools.filled(other.action.pool().map(String::as_str));
-            filled != Readiness::Ready
-                && scopes
-                    .iter()
-                    .any(|it| it.overlaps(&Scope::of(&other.rules)))
+            (filled != Readiness::Ready && is_touched(other)).then_some(filled)
         });
-        let filled = touched.map(|other| pools.filled(other.action.pool().map(String::as_str)));
         let meta = match self.is_urgent(route) {
             true => StepMeta::serve(Some(&route.source)).with(Urgency::Close),
             false => (self.meta)(route),
         };
-        let steps = builder.push(
-            meta.after(after.max(filled.max().unwrap_or_default())),
-            text,
-            step,
-        );
+        let steps = builder.push(meta.after(filled.fold(after, Readiness::max)), text, step);
         let mut progress = Progress::default();
         if steps == Readiness::Blocked && self.is_urgent(route) {
-            progress
-                .unguarded
-                .extend(self.exposed_without(route, pools));
+            (progress.unguarded).extend(self.exposed_without(route, pools));
         }
         progress.unfinished.add(Scope::of(&route.rules), steps);
         Some(progress)
@@ -392,12 +344,9 @@ enum Slot {
 
 impl Order {
     fn new(alignment: &Alignment<'_>, removed: &[&Id]) -> Self {
-        let slot = |policy: &Policy| {
-            if removed.contains(&&policy.id) {
-                Slot::Vacated
-            } else {
-                Slot::Passable
-            }
+        let slot = |policy: &Policy| match removed.contains(&&policy.id) {
+            true => Slot::Vacated,
+            false => Slot::Passable,
         };
         let mut rest: Vec<_> = alignment.policies.iter().map(slot).collect();
         for place in &alignment.places {
@@ -430,11 +379,7 @@ impl Order {
                 Some(self.append())
             }
             Some(between) => {
-                self.front += between
-                    .iter()
-                    .filter(|slot| **slot == Slot::Passable)
-                    .count()
-                    + 1;
+                self.front += 1 + between.iter().filter(|it| **it == Slot::Passable).count();
                 self.next = index + 1;
                 None
             }

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::mem::discriminant;
 
+use super::align::Alignment;
 use super::builder::{PlanBuilder, StepMeta};
 use super::pairing::Pair;
 use super::{Context, Readiness, Urgency, create, describe};
 use crate::balancer::{
-    Desired, DesiredPool, Feature, Id, LoadBalancer, Member, Monitor, Policy, Pool, Revocation,
-    Step,
+    Desired, DesiredPool, Feature, Id, LoadBalancer, Member, Monitor, Policy, Pool, Port,
+    Revocation, Route, Step,
 };
 use crate::model::Name;
 
@@ -27,49 +28,12 @@ pub(super) struct Pools<'a> {
 }
 
 impl<'a> Pools<'a> {
-    /// Plans the member updates of the `paired` pools. `alignments` show which pools must wait for
-    /// a guard's route, or still have a route that no guard covers.
     pub fn new(
         context: &'a Context<'a>,
         desired: &'a Desired,
         load_balancer: &'a LoadBalancer,
         paired: BTreeMap<&'a str, Pair<'a>>,
-        (awaiting_guard, outdated): (&HashSet<&String>, &HashSet<&Id>),
-        builder: &mut PlanBuilder,
     ) -> Self {
-        let mut filled = HashMap::new();
-        for (name, wanted) in &desired.pools {
-            let Some(&Pair { pool, in_use }) = paired.get(name.as_str()) else {
-                continue;
-            };
-            let mut meta = meta(wanted);
-            // A pool in ERROR takes no members.
-            if pool.faulty {
-                meta = meta.after(update(pool, name, wanted, meta, builder));
-            }
-            let is_outdated = outdated.contains(&pool.id) && !wanted.members.is_empty();
-            if in_use
-                && (has_same_service(context, desired, pool, name)
-                    || (is_outdated && pool.members.is_empty()))
-            {
-                let mut meta = meta.with(Urgency::Refresh);
-                // The pool may have to be emptied, and must not be filled again meanwhile.
-                if is_outdated || awaiting_guard.contains(name) {
-                    meta = meta.after(Readiness::Waiting);
-                }
-                members(context, &pool.id, &pool.members, wanted, meta, builder);
-                continue;
-            }
-            let repaired = meta.after;
-            if in_use && !wanted.members.is_empty() {
-                meta = meta.after(builder.restrictions);
-                if awaiting_guard.contains(name) {
-                    meta = meta.after(Readiness::Waiting);
-                }
-            }
-            let steps = members(context, &pool.id, &pool.members, wanted, meta, builder);
-            filled.insert(name.as_str(), steps.max(repaired));
-        }
         let by_id = load_balancer.pools.iter().map(|pool| (&pool.id, pool));
         Self {
             context,
@@ -78,7 +42,57 @@ impl<'a> Pools<'a> {
             by_id: by_id.collect(),
             paired,
             created: BTreeMap::new(),
-            filled,
+            filled: HashMap::new(),
+        }
+    }
+
+    /// Plans the member updates of the pools that exist.
+    pub fn update_members(
+        &mut self,
+        routes: &BTreeMap<Port, &Alignment<'a>>,
+        builder: &mut PlanBuilder,
+    ) {
+        let (context, desired) = (self.context, self.desired);
+        // The pools with a guard whose route is not in place yet.
+        let unsettled = routes.values().flat_map(|it| it.unsettled());
+        let awaiting_guard: HashSet<_> = unsettled.flat_map(|route| &route.protects).collect();
+        // The guarded pools with an old route, which no guard covers.
+        let mut outdated = HashSet::new();
+        if !context.guarded_pools.is_empty() {
+            let paired = |name: &str| self.paired.get(name).map(|it| &it.pool.id);
+            outdated.extend(routes.values().flat_map(|it| it.outdated(paired)));
+            outdated.retain(|it| context.guarded_pools.contains(it));
+        }
+        for (name, wanted) in &desired.pools {
+            let Some(&Pair { pool, in_use }) = self.paired.get(name.as_str()) else {
+                continue;
+            };
+            let mut meta = meta(wanted);
+            // A pool in ERROR takes no members.
+            if pool.faulty {
+                meta = meta.after(update(pool, name, wanted, meta, builder));
+            }
+            let is_outdated = outdated.contains(&pool.id) && !wanted.members.is_empty();
+            let is_refill = is_outdated && pool.members.is_empty();
+            let is_refresh =
+                in_use && (is_refill || has_same_service(context, desired, pool, name));
+            let is_repointed = in_use && !is_refresh && !wanted.members.is_empty();
+            let repaired = meta.after;
+            if is_refresh {
+                meta = meta.with(Urgency::Refresh);
+            } else if is_repointed {
+                meta = meta.after(builder.restrictions);
+            }
+            // The pool may have to be emptied, and must not be filled again meanwhile.
+            if (is_refresh && is_outdated)
+                || ((is_refresh || is_repointed) && awaiting_guard.contains(name))
+            {
+                meta = meta.after(Readiness::Waiting);
+            }
+            let steps = members(context, &pool.id, &pool.members, wanted, meta, builder);
+            if !is_refresh {
+                self.filled.insert(name, steps.max(repaired));
+            }
         }
     }
 
@@ -93,10 +107,7 @@ impl<'a> Pools<'a> {
 
     /// Returns a pool's id, and plans its create on first use, so that routes answer one by one.
     pub fn ready(&mut self, name: &str, urgency: Urgency, builder: &mut PlanBuilder) -> Option<Id> {
-        if let Some(id) = self
-            .existing(name)
-            .or_else(|| self.created.get(name).cloned())
-        {
+        if let Some(id) = self.existing(name).or(self.created.get(name).cloned()) {
             return Some(id);
         }
         let (name, wanted) = self.desired.pools.get_key_value(name)?;
@@ -125,11 +136,8 @@ impl<'a> Pools<'a> {
         filled.copied().unwrap_or_default()
     }
 
-    pub fn label(&self, name: &'a str) -> &'a str {
-        self.desired
-            .pools
-            .get(name)
-            .map_or(name, |wanted| &wanted.label)
+    pub fn describe(&self, port: Port, route: &Route) -> String {
+        describe::route(port, route, self.desired)
     }
 
     /// The source of this desired pool.
@@ -157,10 +165,8 @@ impl<'a> Pools<'a> {
         });
         let referred_to: HashSet<_> = referred_to.collect();
         for pool in &self.load_balancer.pools {
-            if pool.has_our_name()
-                && !self.load_balancer.is_shared(&pool.id)
-                && !needed.contains(&pool.id)
-            {
+            let is_needed = needed.contains(&pool.id) || self.load_balancer.is_shared(&pool.id);
+            if pool.has_our_name() && !is_needed {
                 let source = self.context.source_of(pool);
                 let mut meta = StepMeta::tidy(source.as_ref());
                 if referred_to.contains(&pool.id) {
@@ -223,11 +229,7 @@ pub(super) fn members(
     if members.len() == wanted.members.len() && members.iter().all(is_right) {
         return Readiness::Ready;
     }
-    let Context {
-        options,
-        capabilities,
-        ..
-    } = context;
+    let (options, capabilities) = (context.options, context.capabilities);
     let (label, subnet) = (&wanted.label, &options.member_subnet);
     let bytes = create::members_bytes(&wanted.members, options) + BATCH_ENVELOPE_BYTES;
     let expressible = !wanted.members.is_empty() || capabilities.has(Feature::EmptyBatches);

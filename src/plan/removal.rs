@@ -23,13 +23,10 @@ pub fn removal(
     let first = StepMeta::serve(None).at(Stage::Prepare);
 
     // Addresses come first, as only the VIP port shows that one was the Go controller's.
-    for ip in observed
-        .floating_ips
-        .iter()
-        .filter(|ip| !observed.is_elsewhere(ip))
-    {
+    let addresses = observed.floating_ips.iter();
+    for ip in addresses.filter(|ip| !observed.is_elsewhere(ip)) {
         let is_legacy =
-            |f: ReclaimPolicy<'_>| legacy::allocated(identity, f.owner, f.address, observed, ip);
+            |it: ReclaimPolicy<'_>| legacy::allocated(identity, it.owner, it.address, observed, ip);
         if !identity.owns_for(key, Mark::in_description(&ip.description))
             && !reclaim.is_some_and(is_legacy)
         {
@@ -37,20 +34,16 @@ pub fn removal(
         }
         let marked_kept = ip.is_kept();
         match reclaim {
-            Some(f) if f.keep_address || f.address.names(ip.address) => {
+            Some(it) if it.keep_address || it.address.names(ip.address) => {
                 if !marked_kept {
-                    address::mark(
-                        ip,
-                        identity.floating_ip_description(f.owner, true),
-                        true,
-                        &mut builder,
-                    );
+                    let description = identity.floating_ip_description(it.owner, true);
+                    address::mark(ip, description, true, &mut builder);
                 }
             }
             // In a group, the source that asked to keep the address need not be the last to leave.
-            Some(f)
-                if f.address == Address::Allocated
-                    && f.owner.ingress().is_some()
+            Some(it)
+                if it.address == Address::Allocated
+                    && it.owner.ingress().is_some()
                     && observed.is_attached(ip) =>
             {
                 address::release(ip, first, &mut builder);
@@ -61,22 +54,13 @@ pub fn removal(
     }
 
     builder.prerequisites = builder.after_all(|_| true);
-    let summaries = observed
-        .duplicates
-        .iter()
-        .chain(observed.load_balancer.as_ref().map(|lb| &lb.summary));
-    for summary in summaries {
+    for summary in observed.duplicates.iter().chain(observed.summary()) {
+        let id = summary.id.clone();
         if summary.status.is_pending() {
-            return builder.held(Hold::Busy(summary.id.clone()));
+            return builder.held(Hold::Busy(id));
         }
-        let text = format!("delete load balancer {} ({})", summary.name, summary.id);
-        builder.require(
-            StepMeta::serve(None),
-            text,
-            Step::DeleteLoadBalancer {
-                id: summary.id.clone(),
-            },
-        );
+        let text = format!("delete load balancer {} ({id})", summary.name);
+        builder.require(StepMeta::serve(None), text, Step::DeleteLoadBalancer { id });
     }
 
     let legacy_name = reclaim.map(|reclaim| identity.load_balancer_name(reclaim.owner));

@@ -4,11 +4,12 @@
 //! plan's ordinary write to the same object can go at once, it is made urgent instead, which saves
 //! a write.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use super::builder::{PlanBuilder, StepMeta};
+use super::pools::Pools;
 use super::{Context, Plan, Planned, Readiness, Urgency, describe, pools};
-use crate::balancer::{Desired, DesiredPool, Id, Observed, Revocation, Step, is_within};
+use crate::balancer::{Desired, DesiredPool, Id, Observed, Pool, Revocation, Step, is_within};
 
 /// Puts the steps at the front of `plan`. `unguarded` are the pools whose guard cannot be written.
 /// `after` stands for the repairs without which no write can work.
@@ -35,11 +36,8 @@ pub(super) fn prepend(
         }
         false
     });
-    let repairs = plan
-        .steps
-        .iter()
-        .take_while(|it| it.urgency == Urgency::Close);
-    let at = repairs.count();
+    let is_repair = |it: &&Planned| it.urgency == Urgency::Close;
+    let at = plan.steps.iter().take_while(is_repair).count();
     plan.steps.splice(at..at, steps);
 }
 
@@ -68,24 +66,16 @@ fn members(
             true => Some(&Revocation::Closed),
             false => context.revocations.get(&pool.id),
         };
-        let mut members: BTreeMap<_, _> = (pool.members.iter())
-            .map(|it| (it.address, it.weight))
-            .collect();
-        let urgency = match revocation {
-            Some(Revocation::Closed) => {
-                members.clear();
-                Urgency::Close
-            }
-            Some(Revocation::Stale(stale)) => {
-                members.retain(|it, _| !stale.contains(it));
-                Urgency::Drop
-            }
+        let (urgency, stale) = match revocation {
+            Some(Revocation::Closed) => (Urgency::Close, &pool.addresses()),
+            Some(Revocation::Stale(stale)) => (Urgency::Drop, stale),
             None => continue,
         };
+        let staying = (pool.members.iter()).filter(|it| !stale.contains(&it.address));
         let label = pool.service().map(|service| format!("Service {service}"));
         let rest = DesiredPool {
             label: label.unwrap_or_else(|| format!("pool {}", pool.name)),
-            members,
+            members: staying.map(|it| (it.address, it.weight)).collect(),
             ..DesiredPool::default()
         };
         let source = context.source_of(pool);
@@ -109,11 +99,69 @@ fn allow_lists(desired: &Desired, observed: &Observed, builder: &mut PlanBuilder
         let mut to = from.clone();
         to.settings.allowed.clone_from(&desired.allowed);
         let text = describe::listener(listener.port, from, &to);
-        let step = Step::UpdateListener {
-            id: listener.id.clone(),
-            from: Box::new(from.clone()),
-            to: Box::new(to),
-        };
-        builder.push(meta, text, step);
+        let (id, from, to) = (listener.id.clone(), from.clone().into(), to.into());
+        builder.push(meta, text, Step::UpdateListener { id, from, to });
+    }
+}
+
+/// The pools to empty because a blocked step keeps a route to them open: those that are no longer
+/// desired, and those whose guard does not cover that route.
+pub(super) fn kept_open(
+    context: &Context<'_>,
+    desired: &Desired,
+    observed: &Observed,
+    pools: &Pools,
+    builder: &PlanBuilder,
+) -> Vec<Id> {
+    let blocked = (builder.steps.iter()).filter(|it| it.readiness == Readiness::Blocked);
+    if blocked.clone().next().is_none() {
+        return Vec::new();
+    }
+    let removals = blocked.clone().filter_map(|planned| match &planned.step {
+        Step::DeletePolicy { id } => Some(id),
+        _ => None,
+    });
+    let removals: HashSet<_> = removals.collect();
+    let left = blocked.filter_map(|it| pool_left_by(it, observed));
+    let unguarded = left.filter(|it| context.guarded_pools.contains(it));
+
+    let mut used: HashSet<_> = pools.paired().collect();
+    for listener in observed.listeners() {
+        let others = (listener.policies.iter()).filter(|it| !removals.contains(&it.id));
+        used.extend(others.filter_map(|it| it.config.action.pool()));
+        used.extend(&listener.config.default_pool);
+    }
+    let is_abandoned = |pool: &&Pool| {
+        let is_used = used.contains(&pool.id) || observed.is_shared(&pool.id);
+        let is_needed = is_used || desired.pools.contains_key(&pool.name);
+        (pool.source()).is_some_and(|it| !is_needed || !desired.sources.contains(&it))
+    };
+    let abandoned = observed.routed_pools().filter(is_abandoned);
+    abandoned
+        .map(|it| &it.id)
+        .chain(unguarded)
+        .cloned()
+        .collect()
+}
+
+/// The pool whose present members this step would stop some requests from reaching. Guards are
+/// written for the desired routes only, so they do not cover those requests.
+fn pool_left_by<'a>(planned: &'a Planned, observed: &'a Observed) -> Option<&'a Id> {
+    let listeners = observed.listeners().iter().filter(|it| it.config.enabled);
+    let policies = listeners.flat_map(|it| &it.policies);
+    let mut live = policies.filter(|it| it.is_live());
+    let mut pool_of = |id: &Id| live.find(|it| it.id == *id)?.config.action.pool();
+    match &planned.step {
+        Step::DeletePolicy { id } | Step::UpdateRule { policy: id, .. } => pool_of(id),
+        Step::UpdatePolicy { id, config, .. } => {
+            pool_of(id).filter(|it| config.action.pool() != Some(it))
+        }
+        Step::UpdateListener { from, to, .. } if from.default_pool != to.default_pool => {
+            from.default_pool.as_ref()
+        }
+        Step::SetMembers { pool, .. } | Step::DeleteMember { pool, .. } => {
+            Some(pool).filter(|_| planned.urgency == Urgency::Serve)
+        }
+        _ => None,
     }
 }

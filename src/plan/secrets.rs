@@ -42,9 +42,8 @@ pub(super) fn store<'a>(
         planned: HashMap::new(),
     };
     let listeners = desired.listeners.iter();
-    listeners
-        .map(|(port, it)| (*port, store.certificates(*port, &it.certificates, builder)))
-        .collect()
+    let each = listeners.map(|(port, it)| (*port, store.secrets_for(*port, it, builder)));
+    each.collect()
 }
 
 struct Store<'s> {
@@ -57,21 +56,19 @@ struct Store<'s> {
 }
 
 impl Store<'_> {
-    fn certificates<'a>(
+    fn secrets_for<'a>(
         &mut self,
         port: Port,
-        wanted: &'a [ListenerCertificate],
+        desired: &'a DesiredListener,
         builder: &mut PlanBuilder,
     ) -> Certificates<'a> {
-        let listener = self.observed.listener(port);
+        let (wanted, listener) = (&desired.certificates, self.observed.listener(port));
         let is_served = |id: &Id| listener.is_some_and(|it| it.config.certificates.contains(id));
         // One write names all certificates, so a frozen source's certificate would hold up the rest.
         let obstacles = self.context.obstacles;
         let is_frozen = |it: &ListenerCertificate| matches!(it, ListenerCertificate::Current { source, .. } if obstacles.is_frozen(Some(source)));
         let skips_frozen = !obstacles.all_frozen && !wanted.iter().all(is_frozen);
-        let has_stored_one = wanted
-            .iter()
-            .any(|it| !is_frozen(it) && self.find(it).is_some());
+        let has_stored_one = (wanted.iter()).any(|it| !is_frozen(it) && self.find(it).is_some());
 
         let mut result = Certificates::default();
         for entry in wanted {
@@ -146,18 +143,12 @@ impl Store<'_> {
             let (id, certificate) = (builder.placeholder_id(), Arc::clone(certificate));
             let text = format!("store the certificate of Secret {secret} in Barbican");
             let meta = StepMeta::serve(Some(source)).at(Stage::Prepare);
-            (
-                id.clone(),
-                builder.push(
-                    meta,
-                    text,
-                    Step::StoreSecret {
-                        id,
-                        name,
-                        certificate,
-                    },
-                ),
-            )
+            let step = Step::StoreSecret {
+                id: id.clone(),
+                name,
+                certificate,
+            };
+            (id, builder.push(meta, text, step))
         });
         planned.clone()
     }
@@ -181,9 +172,7 @@ pub(super) fn normalised(mut ids: Vec<Id>) -> Vec<Id> {
 
 /// Whether a listener refers to a deleted secret. Any other write would then leave it stuck.
 pub(super) fn is_one_lost(observed: &Observed) -> bool {
-    observed
-        .used_secrets()
-        .any(|id| observed.secrets.iter().all(|secret| secret.id != *id))
+    (observed.used_secrets()).any(|id| observed.secrets.iter().all(|it| it.id != *id))
 }
 
 /// The secrets in use whose Kubernetes Secret is no longer referred to.
@@ -205,11 +194,7 @@ pub(super) fn tidy(
     builder: &mut PlanBuilder,
 ) {
     // A duplicate that cannot be deleted yet may use any of them.
-    if observed
-        .duplicates
-        .iter()
-        .any(|duplicate| duplicate.status.is_pending())
-    {
+    if observed.duplicates.iter().any(|it| it.status.is_pending()) {
         return;
     }
     let load_balancer = observed.load_balancer.as_ref();
@@ -217,12 +202,8 @@ pub(super) fn tidy(
     let legacy_name = adopted.map(|_| context.identity.load_balancer_name(context.owner));
 
     let duplicates = builder.after_all(|it| matches!(it.step, Step::DeleteLoadBalancer { .. }));
-    for secret in ours(
-        context.identity,
-        &context.owner.key(),
-        legacy_name.as_deref(),
-        observed,
-    ) {
+    let (identity, key) = (context.identity, context.owner.key());
+    for secret in ours(identity, &key, legacy_name.as_deref(), observed) {
         if !used.contains(&&secret.id) && !observed.is_shared(&secret.id) {
             let mut meta = StepMeta::tidy(None).after(duplicates);
             if is_used(observed, secret) {
@@ -248,12 +229,7 @@ pub(super) fn ours<'a>(
 }
 
 pub(super) fn delete(secret: &StoredSecret, meta: StepMeta, builder: &mut PlanBuilder) {
-    let text = format!("delete the unused Barbican secret {}", secret.id);
-    builder.push(
-        meta,
-        text,
-        Step::DeleteSecret {
-            id: secret.id.clone(),
-        },
-    );
+    let id = secret.id.clone();
+    let text = format!("delete the unused Barbican secret {id}");
+    builder.push(meta, text, Step::DeleteSecret { id });
 }

@@ -33,13 +33,7 @@ pub fn ours<'a>(identity: &Identity, groups: &'a [SecurityGroup]) -> Vec<&'a Sec
     let marked = |group: &&SecurityGroup| {
         Mark::in_description(&group.description).is_some_and(|mark| identity.owns(&mark))
     };
-    let rules = |group: &SecurityGroup| {
-        group
-            .rules
-            .iter()
-            .filter(|(_, rule)| rule.is_some())
-            .count()
-    };
+    let rules = |group: &SecurityGroup| group.rules.iter().flat_map(|(_, it)| it).count();
     groups
         .iter()
         .filter(marked)
@@ -57,24 +51,14 @@ pub fn plan(
     ports: &[NetworkPort],
 ) -> Vec<SecurityGroupStep> {
     let mut ours = ours(identity, groups).into_iter();
-    let kept = match needs.rules.is_empty() {
-        true => None,
-        false => match ours.next() {
-            Some(group) => Some(group),
-            None => {
-                let (name, description) = (
-                    identity.security_group_name(),
-                    identity.security_group_description(),
-                );
-                return vec![SecurityGroupStep::CreateGroup { name, description }];
-            }
-        },
-    };
+    let kept = (!needs.rules.is_empty()).then(|| ours.next()).flatten();
+    if kept.is_none() && !needs.rules.is_empty() {
+        let name = identity.security_group_name();
+        let description = identity.security_group_description();
+        return vec![SecurityGroupStep::CreateGroup { name, description }];
+    }
     let mut obsolete = needs.replaced.clone();
-    obsolete.extend(
-        ours.filter(|_| needs.complete)
-            .map(|group| group.id.clone()),
-    );
+    obsolete.extend(ours.filter(|_| needs.complete).map(|it| it.id.clone()));
 
     let mut steps = Vec::new();
     if let Some(group) = kept {
@@ -90,10 +74,7 @@ pub fn plan(
     let members = member_ports(needs, ports);
     for port in ports.iter().filter(|port| port.secured) {
         let mut groups: BTreeSet<_> = port.groups.difference(&obsolete).cloned().collect();
-        let in_use = port
-            .addresses
-            .iter()
-            .any(|address| needs.members.contains(address));
+        let in_use = port.addresses.iter().any(|it| needs.members.contains(it));
         let had_access = |ours| port.groups.contains(ours) || !port.groups.is_disjoint(&obsolete);
         match kept {
             Some(group) if members.contains(&port.id) || (in_use && had_access(&group.id)) => {
@@ -112,17 +93,11 @@ pub fn plan(
     }
 
     // Neutron's default egress rules go too: they would widen what the nodes may reach.
-    let rules = kept
-        .filter(|_| needs.complete)
-        .into_iter()
-        .flat_map(|group| &group.rules);
+    let rules = (kept.iter().filter(|_| needs.complete)).flat_map(|group| &group.rules);
     let unused = rules.filter(|(_, rule)| rule.is_none_or(|rule| !needs.rules.contains(&rule)));
     steps.extend(unused.map(|(id, _)| SecurityGroupStep::DeleteRule { id: id.clone() }));
-    steps.extend(
-        obsolete
-            .into_iter()
-            .map(|id| SecurityGroupStep::DeleteGroup { id }),
-    );
+    let delete = |id| SecurityGroupStep::DeleteGroup { id };
+    steps.extend(obsolete.into_iter().map(delete));
     steps
 }
 
@@ -130,11 +105,7 @@ pub fn plan(
 fn member_ports<'a>(needs: &Needs, ports: &'a [NetworkPort]) -> BTreeSet<&'a Id> {
     let mut by_address: BTreeMap<&IpAddr, Vec<&NetworkPort>> = BTreeMap::new();
     for port in ports {
-        for address in port
-            .addresses
-            .iter()
-            .filter(|address| needs.nodes.contains(address))
-        {
+        for address in port.addresses.iter().filter(|it| needs.nodes.contains(it)) {
             by_address.entry(address).or_default().push(port);
         }
     }

@@ -96,11 +96,8 @@ impl Turns {
         steps.peek()?;
         let (mut namespaces, mut sources, mut keys) =
             (HashMap::new(), HashMap::new(), HashMap::new());
-        let turns = self
-            .recent
-            .iter()
-            .rev()
-            .filter(|turn| turn.urgency.takes_away() == urgent);
+        let turns = self.recent.iter().rev();
+        let turns = turns.filter(|turn| turn.urgency.takes_away() == urgent);
         for (at, turn) in turns.enumerate() {
             namespaces.insert(namespace(&turn.source), at);
             sources.insert(&turn.source, at);

@@ -1,4 +1,4 @@
-//! Whose floating IP it is, and what becomes of it.
+//! Tests which floating IPs are ours, and when they are kept or released.
 
 use std::net::IpAddr;
 
@@ -40,7 +40,7 @@ fn remove(world: &mut World) {
     assert_eq!(world.observed.load_balancer, None);
 }
 
-/// As the Go controller leaves it, with [`OWN`] attached.
+/// A load balancer as the Go controller leaves it, with [`OWN`] attached.
 fn inherited(description: &str) -> World {
     let mut world = public();
     world.converge();

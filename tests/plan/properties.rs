@@ -19,7 +19,7 @@ const KINDS: [PathKind; 3] = [
     PathKind::Prefix,
     PathKind::ImplementationSpecific,
 ];
-/// The last of them does not exist.
+/// The number of Services that routes name. The last one does not exist.
 const SERVICES: u16 = 5;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -154,7 +154,7 @@ fn edit(world: &mut World, rng: &mut Rng) {
     }
 }
 
-/// What a hand, a failed write or a lost answer may leave.
+/// Damages the state as a manual edit, a failed write or a lost answer might.
 fn damage(observed: &mut Observed, rng: &mut Rng) {
     let Some(lb) = &mut observed.load_balancer else {
         return;
@@ -197,7 +197,7 @@ fn damage(observed: &mut Observed, rng: &mut Rng) {
     }
 }
 
-/// No write names something that is not there, or removes something that is in use.
+/// Checks that the write names no missing object, and removes none that is in use.
 fn assert_whole(observed: &Observed, context: &str) {
     for listener in observed.load_balancer.iter().flat_map(|lb| &lb.listeners) {
         let pools = listener
@@ -345,7 +345,7 @@ fn a_whole_plan_leaves_nothing_for_a_second_one() {
         let rng = &mut Rng::with_seed(seed);
         let mut world = random_world(rng);
         if rng.bool() {
-            // Step by step, so that no id of the create is mistaken for a stand-in of the plan.
+            // Step by step, so that no id of the create is mistaken for a placeholder id.
             world.capabilities.populated_create = false;
             world.converge();
             damage(&mut world.observed, rng);

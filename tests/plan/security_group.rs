@@ -114,7 +114,7 @@ fn the_group_comes_with_the_first_need_and_goes_with_the_last() {
 }
 
 #[test]
-fn a_member_swaps_the_go_controllers_group_for_ours_in_one_write() {
+fn a_node_swaps_the_go_controllers_group_for_ours_in_one_write() {
     let needs = Needs {
         members: [[10, 0, 0, 2].into()].into(),
         replaced: ["go".into()].into(),

@@ -34,7 +34,7 @@ static CERTIFICATES: LazyLock<[[Arc<Certificate>; 2]; 2]> = LazyLock::new(|| {
 #[derive(Clone, Debug)]
 pub struct World {
     pub ingress: Ingress,
-    /// The other members, if `owner` is a group.
+    /// The other Ingresses, if `owner` is a group.
     pub neighbours: Vec<Arc<Ingress>>,
     pub resources: Resources,
     pub observed: Observed,
@@ -263,7 +263,7 @@ impl World {
         steps
     }
 
-    /// As [`Self::converge`], in words.
+    /// As [`Self::converge`], but returns the descriptions of the steps.
     pub fn descriptions(&mut self) -> Vec<String> {
         self.converge()
             .into_iter()

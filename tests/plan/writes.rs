@@ -1,4 +1,4 @@
-//! The count of writes is the speed.
+//! Counts the writes for common changes, since each write takes seconds.
 
 use octavia_ingress_controller::balancer::{ForeignListener, Port, Status, Step, Version};
 use octavia_ingress_controller::model::PathKind::{Exact, Prefix};
@@ -130,7 +130,8 @@ fn a_plan_reads_as_hosts_paths_and_services() {
         rule("*.test", "/b", Exact, 1),
     ];
     world.annotate("internal", "false");
-    let mut descriptions = world.descriptions();
+    let mut descriptions = world.plan().steps.remove(0).details;
+    descriptions.extend(world.descriptions());
     world.ingress.rules[0] = rule("b.test", "/c", Prefix, 2);
     world.ingress.default_backend = Some(service(1));
     world.set_tls([None, Some(0)]);

@@ -145,7 +145,9 @@ impl Cloud {
         };
         if step.is_for_octavia() {
             let old = self.balancers.remove(key);
-            let new = after.load_balancer.filter(|_| !(fails && deletes(&step)));
+            let new = after
+                .load_balancer
+                .filter(|_| !(fails && step.deletes_child()));
             let mut lb = new.or(old).unwrap();
             lb.summary.status = status;
             for member in lb.pools.iter_mut().flat_map(|it| &mut it.members) {
@@ -245,17 +247,6 @@ fn counts(lb: Option<&LoadBalancer>) -> Counts {
             lb.pools.len(),
         ]
     })
-}
-
-fn deletes(step: &Step) -> bool {
-    matches!(
-        step,
-        Step::DeleteListener { .. }
-            | Step::DeletePool { .. }
-            | Step::DeletePolicy { .. }
-            | Step::DeleteMember { .. }
-            | Step::DeleteMonitor { .. }
-    )
 }
 
 /// The child of a load balancer that the step writes. For a batch of members, their pool.

@@ -131,8 +131,8 @@ impl Section {
             .steps
             .iter()
             .filter(|it| it.readiness != Readiness::Blocked);
-        self.steps
-            .extend(steps.map(|planned| planned.description.clone()));
+        let lines = steps.map(|it| [&it.description].into_iter().chain(&it.details));
+        self.steps.extend(lines.map(|mut it| it.join("\n        ")));
         let hold = plan.hold.iter().filter(|it| it.is_passing());
         self.problems
             .extend(hold.map(|why| format!("the steps end here: {why}")));

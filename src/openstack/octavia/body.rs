@@ -17,7 +17,7 @@ use crate::balancer::{
     LoadBalancer, PolicyConfig, Pool, PoolProtocol, PoolSettings, Port, Rule, Tuning, Version,
     Weight, mark,
 };
-use crate::openstack::barbican;
+use crate::openstack::request::Request;
 
 pub const REDIRECT_CODE: u16 = 308;
 
@@ -78,11 +78,7 @@ pub struct Dialect {
 impl Dialect {
     pub fn load_balancer(&self, tree: &LoadBalancer, options: &CreateOptions) -> Body {
         // A nested pool is referred to by its name alone: one more key would define another.
-        let names: BTreeMap<_, _> = tree
-            .pools
-            .iter()
-            .map(|pool| (&pool.id, &pool.name))
-            .collect();
+        let names: BTreeMap<_, _> = tree.pools.iter().map(|it| (&it.id, &it.name)).collect();
         let by_name = |pool: &Id| json!({"name": names.get(pool)});
         let listeners = tree.listeners.iter().map(|listener| {
             let policies = listener.policies.iter().map(|it| {
@@ -92,11 +88,9 @@ impl Dialect {
                     .with_any("rules", it.rules.iter().map(|stored| rule(&stored.rule)))
             });
             let name = mark::listener_name(&tree.summary.name, listener.port, listener.protocol);
+            let default_pool = listener.config.default_pool.as_ref().map(by_name);
             self.listener(&name, listener.port, listener.protocol, &listener.config)
-                .with_some(
-                    "default_pool",
-                    listener.config.default_pool.as_ref().map(by_name),
-                )
+                .with_some("default_pool", default_pool)
                 .with_any("l7policies", policies)
         });
         Body::default()
@@ -106,10 +100,7 @@ impl Dialect {
             .with_some("provider", options.provider.as_ref())
             .with_some("flavor_id", options.flavor_id.as_ref())
             .with_some("availability_zone", options.availability_zone.as_ref())
-            .with_any(
-                "pools",
-                tree.pools.iter().map(|pool| self.nested_pool(pool)),
-            )
+            .with_any("pools", tree.pools.iter().map(|it| self.nested_pool(it)))
             .with_any("listeners", listeners)
     }
 
@@ -131,27 +122,16 @@ impl Dialect {
     /// The settings and certificates that differ.
     pub fn listener_changes(&self, from: &ListenerConfig, to: &ListenerConfig) -> Body {
         let (old, new) = (&from.settings, &to.settings);
-        let headers: BTreeMap<_, _> = new
-            .forwarded_headers
-            .iter()
-            .map(|name| (name, "true"))
-            .collect();
+        let headers = new.forwarded_headers.iter().map(|name| (name, "true"));
+        let new_headers = old.forwarded_headers != new.forwarded_headers;
         let mut body = tuning_changes(&old.tuning, &new.tuning)
             .with_if(old.allowed != new.allowed, "allowed_cidrs", &new.allowed)
-            .with_if(
-                old.forwarded_headers != new.forwarded_headers,
-                "insert_headers",
-                headers,
-            );
-        if let Some(endpoint) = self
-            .barbican
-            .as_ref()
-            .filter(|_| from.certificates != to.certificates)
+            .with_if(new_headers, "insert_headers", BTreeMap::from_iter(headers));
+        if let Some(endpoint) = &self.barbican
+            && from.certificates != to.certificates
         {
-            let mut references = to
-                .certificates
-                .iter()
-                .map(|id| barbican::reference(endpoint, id));
+            let reference = |id| Request::secret(id).url(endpoint).to_string();
+            let mut references = to.certificates.iter().map(reference);
             // Always both: the Go controller lists the default among the others too.
             body = body
                 .with("default_tls_container_ref", references.next())
@@ -165,10 +145,7 @@ impl Dialect {
         Body::default()
             .with("name", name)
             .with("lb_algorithm", settings.algorithm)
-            .with(
-                "session_persistence",
-                settings.affinity.as_ref().map(persistence),
-            )
+            .with("session_persistence", persistence(settings))
             .with_if(has_tls || settings.tls, "tls_enabled", settings.tls)
             .enabled(true)
     }
@@ -179,22 +156,15 @@ impl Dialect {
     }
 
     fn nested_pool(&self, it: &Pool) -> Body {
-        let members = it
-            .members
-            .iter()
-            .map(|it| member(it.address, it.weight, it.subnet.as_ref()));
+        let members =
+            (it.members.iter()).map(|it| member(it.address, it.weight, it.subnet.as_ref()));
+        let monitor = it.monitor.as_ref().map(|it| monitor(&it.check));
         let body = pool(&it.name, it.protocol, &it.settings)
             .with_any("members", members)
-            .with_some(
-                "healthmonitor",
-                it.monitor.as_ref().map(|it| monitor(&it.check)),
-            );
+            .with_some("healthmonitor", monitor);
         POOL_TLS_FIELDS.iter().fold(body, |body, (field, since)| {
-            body.with_if(
-                it.settings.tls && self.version >= *since,
-                field,
-                Value::Null,
-            )
+            let is_needed = it.settings.tls && self.version >= *since;
+            body.with_if(is_needed, field, Value::Null)
         })
     }
 }
@@ -221,19 +191,16 @@ pub fn pool(name: &str, protocol: PoolProtocol, settings: &PoolSettings) -> Body
         .with("name", name)
         .with("protocol", protocol)
         .with("lb_algorithm", settings.algorithm)
-        .with_some(
-            "session_persistence",
-            settings.affinity.as_ref().map(persistence),
-        )
+        .with_some("session_persistence", persistence(settings))
         .with_if(settings.tls, "tls_enabled", true)
 }
 
-fn persistence(affinity: &Affinity) -> Value {
-    match affinity {
+fn persistence(settings: &PoolSettings) -> Option<Value> {
+    Some(match settings.affinity.as_ref()? {
         Affinity::SourceIp => json!({"type": "SOURCE_IP"}),
         Affinity::HttpCookie => json!({"type": "HTTP_COOKIE"}),
         Affinity::AppCookie(name) => json!({"type": "APP_COOKIE", "cookie_name": name}),
-    }
+    })
 }
 
 /// A member. In a batch, the fields left out return to their defaults, which repairs it.

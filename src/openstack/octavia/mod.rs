@@ -13,9 +13,10 @@ use serde::de::DeserializeOwned;
 
 pub(super) use project::Project;
 
+use super::error::unless_gone;
 use super::paging::Listing;
 use super::request::{Request, is_id};
-use super::{Cloud, Error, Service, unless_gone};
+use super::{Cloud, Error, Service};
 use crate::balancer::{Feature, Id};
 
 /// A kind of Octavia object, with the parent that its path needs.

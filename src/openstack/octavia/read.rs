@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-
 use std::time::Duration;
 
 use itertools::Itertools;
@@ -12,9 +11,10 @@ use tokio::time::Instant;
 use super::Collection::{LoadBalancers, Members, Pools};
 use super::wire::{self, Link};
 use crate::balancer::{Id, MemberHealth, PoolHealth, Summary, Version};
+use crate::openstack::error::unless_gone;
 use crate::openstack::paging::Listing;
 use crate::openstack::request::Request;
-use crate::openstack::{Cloud, Error, Service, unless_gone};
+use crate::openstack::{Cloud, Error, Service};
 
 /// How soon an upgrade of the cloud is noticed.
 const VERSION_LIFETIME: Duration = Duration::from_secs(3600);
@@ -30,10 +30,8 @@ impl Cloud {
             // This caller refreshes it, and the others need not wait.
             (known, *asked_at) = (Some(*version), Instant::now());
         }
-        let version = self
-            .read_version()
-            .await
-            .or_else(|error| known.ok_or(error))?;
+        let read = self.read_version().await;
+        let version = read.or_else(|error| known.ok_or(error))?;
         *self.shared.version.lock().await = Some((version, Instant::now()));
         Ok(version)
     }
@@ -71,9 +69,8 @@ impl Cloud {
             operating_status: String,
         }
 
-        let pools: Vec<Pool> = self
-            .list_own(Pools.listing().fields(&["operating_status"]))
-            .await?;
+        let listing = Pools.listing().fields(&["operating_status"]);
+        let pools: Vec<Pool> = self.list_own(listing).await?;
         let health = |pool: Pool| match pool.operating_status.as_str() {
             "ERROR" => (pool.id, PoolHealth::Down),
             "DEGRADED" => (pool.id, PoolHealth::Degraded),
@@ -127,24 +124,16 @@ impl Cloud {
     }
 
     async fn summaries(&self, listing: Listing) -> Result<Vec<Summary>, Error> {
-        let all = self
-            .list_own(listing.fields(wire::LoadBalancer::FIELDS))
-            .await?;
-        Ok(all
-            .into_iter()
-            .filter_map(wire::LoadBalancer::into_summary)
-            .collect())
+        let listing = listing.fields(wire::LoadBalancer::FIELDS);
+        let all: Vec<wire::LoadBalancer> = self.list_own(listing).await?;
+        Ok(all.into_iter().filter_map(|it| it.into_summary()).collect())
     }
 
     async fn read_version(&self) -> Result<Version, Error> {
         let answer = self.send(&Request::root(Service::LoadBalancer)).await?;
         let versions: Vec<Link> = answer.field("versions")?;
-        let minors = versions
-            .iter()
-            .filter_map(|it| it.id.as_str().strip_prefix("v2.")?.parse().ok());
-        minors
-            .max()
-            .map(Version)
-            .ok_or_else(|| answer.unusable("it offers no version 2 of the API"))
+        let minor = |it: &Link| it.id.as_str().strip_prefix("v2.")?.parse().ok();
+        let newest = versions.iter().filter_map(minor).max().map(Version);
+        newest.ok_or_else(|| answer.unusable("it offers no version 2 of the API"))
     }
 }

@@ -29,7 +29,7 @@ fn policy(action: Action<Id>) -> PolicyConfig {
 }
 
 fn create(tls: bool) -> Step {
-    let (id, faulty) = (Id::from("stand-in"), false);
+    let (id, faulty) = (Id::from("placeholder"), false);
     let rule = Rule {
         field: Field::Path,
         key: None,
@@ -135,12 +135,8 @@ fn current_octavia_gets_what_differs_and_nulls_for_what_is_reset() {
         ..plain.clone()
     };
     rich.certificates.push("two".into());
-    rich.settings
-        .allowed
-        .insert("192.0.2.0/24".parse().unwrap());
-    rich.settings
-        .forwarded_headers
-        .insert("X-Forwarded-For".into());
+    rich.settings.allowed = ["192.0.2.0/24".parse().unwrap()].into();
+    rich.settings.forwarded_headers = ["X-Forwarded-For".into()].into();
     rich.settings.tuning.timeout_client_data = Some(1000);
     let steps = [
         create(true),
@@ -168,10 +164,7 @@ fn current_octavia_gets_what_differs_and_nulls_for_what_is_reset() {
 #[test]
 fn an_allow_list_is_sent_even_where_it_will_be_refused() {
     let mut closed = ListenerConfig::default();
-    closed
-        .settings
-        .allowed
-        .insert("192.0.2.0/24".parse().unwrap());
+    closed.settings.allowed = ["192.0.2.0/24".parse().unwrap()].into();
     let step = update_listener(&ListenerConfig::default(), &closed);
     assert!(sent(&step, PIKE).contains("allowed_cidrs"));
 }
@@ -180,10 +173,8 @@ fn an_allow_list_is_sent_even_where_it_will_be_refused() {
 fn read<T: serde::de::DeserializeOwned>(mut object: Value, fields: Value) -> T {
     let common = json!({"id": "id", "provisioning_status": "ACTIVE", "admin_state_up": true});
     let added = [common, fields].map(|it| it.as_object().unwrap().clone());
-    object
-        .as_object_mut()
-        .unwrap()
-        .extend(added.into_iter().flatten());
+    let fields = object.as_object_mut().unwrap();
+    fields.extend(added.into_iter().flatten());
     serde_json::from_value(object).unwrap()
 }
 

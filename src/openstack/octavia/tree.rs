@@ -4,6 +4,7 @@
 //! each pool that has any. Load balancers that are read together share the other lists.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use futures::future::{try_join, try_join_all};
 use itertools::{Either, Itertools};
@@ -45,15 +46,35 @@ impl Cloud {
         })
     }
 
+    /// The project's lists, shared with other readers. `None` if this reader must read by itself.
+    async fn project(&self) -> Result<Option<Arc<Project>>, Error> {
+        if !self.has_cheap_lists().await? {
+            return Ok(None);
+        }
+        let list = async || {
+            let (listeners, pools, policies, monitors) = tokio::try_join!(
+                self.list_own(Listeners.listing()),
+                self.list_own(Pools.listing()),
+                self.list_own(Policies.listing()),
+                self.all_monitors(),
+            )?;
+            Ok::<_, Error>(Project::new(listeners, pools, policies, monitors))
+        };
+        Ok(self.shared.trees.share(self.priority, list).await)
+    }
+
+    async fn all_monitors(&self) -> Result<Vec<wire::Monitor>, Error> {
+        self.list_own(Monitors.listing().fields(wire::Monitor::FIELDS))
+            .await
+    }
+
     async fn children(&self, id: &Id) -> Result<Children<wire::Listener, wire::Pool>, Error> {
         let (listeners, pools) = if self.has_cheap_lists().await? {
             let listing =
                 |collection: Collection| collection.listing().hint("loadbalancer_id", id.as_str());
-            let lists = try_join(
-                self.list_own(listing(Listeners)),
-                self.list_own(listing(Pools)),
-            );
-            let (mut listeners, mut pools): (Vec<wire::Listener>, Vec<wire::Pool>) = lists.await?;
+            let listeners = self.list_own::<wire::Listener>(listing(Listeners));
+            let pools = self.list_own::<wire::Pool>(listing(Pools));
+            let (mut listeners, mut pools) = try_join(listeners, pools).await?;
             let is_ours = |parents: &[Link]| parents.iter().any(|parent| parent.id == *id);
             listeners.retain(|listener| is_ours(&listener.loadbalancers));
             pools.retain(|pool| is_ours(&pool.loadbalancers));
@@ -62,11 +83,8 @@ impl Cloud {
             let request = Request::get(Service::LoadBalancer, &LoadBalancers.path_of(id));
             let links: Children<Link, Link> = self.fetch(&request, LoadBalancers.key()).await?;
             let listeners = self.find_each(Listeners, links.listeners.iter().map(|it| &it.id));
-            try_join(
-                listeners,
-                self.find_each(Pools, links.pools.iter().map(|it| &it.id)),
-            )
-            .await?
+            let pools = self.find_each(Pools, links.pools.iter().map(|it| &it.id));
+            try_join(listeners, pools).await?
         };
         Ok(Children { listeners, pools })
     }
@@ -87,12 +105,10 @@ impl Cloud {
         let Some(bare) = listener.normalise(Vec::new()) else {
             return Ok(Either::Right(listener.as_foreign(policies)));
         };
-        let policies = wire::in_order(&policies).map(|policy| async move {
-            let rules = Rules {
-                policy: &policy.common.id,
-            };
-            let rules = self.list_linked(rules.listing(), &policy.rules).await?;
-            Ok(policy.normalise(&rules))
+        let policies = wire::in_order(&policies).map(|it| async move {
+            let policy = &it.common.id;
+            let rules = self.list_linked(Rules { policy }.listing(), &it.rules);
+            Ok(it.normalise(&rules.await?))
         });
         let policies = try_join_all(policies).await?;
         Ok(Either::Left(Listener { policies, ..bare }))
@@ -119,10 +135,7 @@ impl Cloud {
         pools: &[wire::Pool],
         project: Option<&Project>,
     ) -> Result<BTreeMap<Id, wire::Monitor>, Error> {
-        let ids = pools
-            .iter()
-            .filter_map(wire::Pool::monitor_id)
-            .collect_vec();
+        let ids: Vec<_> = pools.iter().filter_map(wire::Pool::monitor_id).collect();
         let monitors = match project.and_then(|project| project.monitors(&ids)) {
             Some(monitors) => monitors,
             None if ids.len() > MONITORS_READ_SINGLY && self.has_cheap_lists().await? => {
@@ -130,10 +143,8 @@ impl Cloud {
             }
             None => self.find_each(Monitors, &ids).await?,
         };
-        Ok(monitors
-            .into_iter()
-            .map(|monitor| (monitor.common.id.clone(), monitor))
-            .collect())
+        let by_id = monitors.into_iter().map(|it| (it.common.id.clone(), it));
+        Ok(by_id.collect())
     }
 
     /// Lists a parent's children. Makes no call if the parent links to none.

@@ -19,7 +19,7 @@ use crate::balancer::{
     ListenerConfig, ListenerSettings, PolicyConfig, PoolProtocol, PoolSettings, Port, Status,
     StoredRule, Summary, Tuning, Weight, mark,
 };
-use crate::openstack::barbican::id_in_reference;
+use crate::openstack::request::id_in_reference;
 
 #[derive(Clone, Deserialize)]
 pub struct Link {
@@ -57,7 +57,7 @@ impl Common {
         self.provisioning_status == Provisioning::Error
     }
 
-    fn has_failed_or_is_off(&self) -> bool {
+    fn has_failed_or_is_disabled(&self) -> bool {
         self.has_failed() || !self.admin_state_up
     }
 }
@@ -140,11 +140,7 @@ impl Created {
         let Children { listeners, pools } = self.children;
         let listeners = listeners.iter().filter_map(|listener| {
             let policies = in_order(&listener.l7policies);
-            listener.normalise(
-                policies
-                    .map(|policy| policy.normalise(&policy.rules))
-                    .collect(),
-            )
+            listener.normalise(policies.map(|it| it.normalise(&it.rules)).collect())
         });
         let pools = oldest_first(&pools)
             .map(|pool| pool.normalise(&pool.members, pool.healthmonitor.as_ref()));
@@ -212,17 +208,11 @@ impl<P> Listener<P> {
     }
 
     fn allowed(&self) -> BTreeSet<IpNet> {
-        let allowed: BTreeSet<_> = self
-            .allowed_cidrs
-            .iter()
-            .flatten()
-            .map(IpNet::trunc)
-            .collect();
-        let is_everyone = allowed.iter().eq([&IpNet::V4(Ipv4Net::default())]);
-        if is_everyone {
-            BTreeSet::new()
-        } else {
-            allowed
+        let allowed = self.allowed_cidrs.iter().flatten().map(IpNet::trunc);
+        let everyone = IpNet::V4(Ipv4Net::default());
+        match allowed.clone().all(|it| it == everyone) {
+            true => BTreeSet::new(),
+            false => allowed.collect(),
         }
     }
 
@@ -244,20 +234,11 @@ impl<P> Listener<P> {
     }
 
     pub fn certificates(&self) -> Vec<Id> {
-        let default = self
-            .default_tls_container_ref
-            .as_deref()
-            .map(id_in_reference);
-        let others = self
-            .sni_container_refs
-            .iter()
-            .flatten()
-            .map(|it| id_in_reference(it));
-        default
-            .into_iter()
-            .chain(others.sorted())
-            .unique()
-            .collect()
+        let default = self.default_tls_container_ref.as_deref();
+        let others = self.sni_container_refs.iter().flatten();
+        let others = others.map(|it| id_in_reference(it)).sorted();
+        let all = default.map(id_in_reference).into_iter().chain(others);
+        all.unique().collect()
     }
 }
 
@@ -276,24 +257,16 @@ pub struct Policy<R = Link> {
 
 impl<R> Policy<R> {
     pub fn normalise(&self, rules: &[Rule]) -> balancer::Policy {
-        let action = match (
-            self.action.as_str(),
-            &self.redirect_pool_id,
-            &self.redirect_prefix,
-        ) {
+        let (pool, prefix) = (&self.redirect_pool_id, &self.redirect_prefix);
+        let is_ours = self.redirect_http_code == Some(REDIRECT_CODE);
+        let action = match (self.action.as_str(), pool, prefix) {
             ("REJECT", ..) => Action::Reject,
             ("REDIRECT_TO_POOL", Some(pool), _) => Action::Forward(pool.clone()),
-            ("REDIRECT_PREFIX", _, Some(prefix))
-                if self.redirect_http_code == Some(REDIRECT_CODE) =>
-            {
-                Action::Redirect(prefix.clone())
-            }
+            ("REDIRECT_PREFIX", _, Some(prefix)) if is_ours => Action::Redirect(prefix.clone()),
             _ => Action::OtherRedirect,
         };
-        let rules = rules
-            .iter()
-            .filter(|rule| rule.common.exists())
-            .map(Rule::normalise);
+        let rules = rules.iter().filter(|rule| rule.common.exists());
+        let rules = rules.map(Rule::normalise);
         balancer::Policy {
             id: self.common.id.clone(),
             config: PolicyConfig {
@@ -330,7 +303,7 @@ impl Rule {
                 value: self.value.clone(),
                 invert: self.invert,
             },
-            faulty: self.common.has_failed_or_is_off(),
+            faulty: self.common.has_failed_or_is_disabled(),
         }
     }
 }
@@ -361,25 +334,20 @@ struct Persistence {
 impl<M> Pool<M> {
     /// The id of the pool's monitor. Pike sends "" if there is none.
     pub fn monitor_id(&self) -> Option<Id> {
-        self.healthmonitor_id
-            .as_ref()
-            .filter(|id| !id.is_empty())
-            .map(Id::from)
+        let id = self.healthmonitor_id.as_ref();
+        id.filter(|id| !id.is_empty()).map(Id::from)
     }
 
     pub fn normalise(&self, members: &[Member], monitor: Option<&Monitor>) -> balancer::Pool {
-        let affinity = self
-            .session_persistence
-            .as_ref()
-            .map(|it| match it.r#type.as_str() {
-                "SOURCE_IP" => Affinity::SourceIp,
-                "HTTP_COOKIE" => Affinity::HttpCookie,
-                _ => Affinity::AppCookie(it.cookie_name.clone().unwrap_or_default()),
-            });
-        let members = members
-            .iter()
-            .filter(|member| member.common.exists())
-            .map(Member::normalise);
+        let persistence = self.session_persistence.as_ref();
+        let affinity = persistence.map(|it| match it.r#type.as_str() {
+            "SOURCE_IP" => Affinity::SourceIp,
+            "HTTP_COOKIE" => Affinity::HttpCookie,
+            _ => Affinity::AppCookie(it.cookie_name.clone().unwrap_or_default()),
+        });
+        let members = members.iter().filter(|member| member.common.exists());
+        let members = members.map(Member::normalise);
+        let monitor = monitor.filter(|monitor| monitor.common.exists());
         balancer::Pool {
             id: self.common.id.clone(),
             name: self.name.clone().unwrap_or_default(),
@@ -390,11 +358,9 @@ impl<M> Pool<M> {
                 tls: self.tls_enabled == Some(true),
             },
             members: members.sorted_by_key(|member| member.address).collect(),
-            monitor: monitor
-                .filter(|monitor| monitor.common.exists())
-                .map(Monitor::normalise),
+            monitor: monitor.map(Monitor::normalise),
 
-            faulty: self.common.has_failed_or_is_off(),
+            faulty: self.common.has_failed_or_is_disabled(),
         }
     }
 }
@@ -417,7 +383,7 @@ impl Member {
             address: (self.address, self.protocol_port).into(),
             weight: self.weight.unwrap_or_default(),
             subnet: self.subnet_id.clone(),
-            faulty: self.common.has_failed_or_is_off() || self.backup == Some(true),
+            faulty: self.common.has_failed_or_is_disabled() || self.backup == Some(true),
         }
     }
 }
@@ -443,7 +409,7 @@ impl Monitor {
                 "HTTPS" => HealthCheck::Https { path },
                 _ => HealthCheck::Other,
             },
-            faulty: self.common.has_failed_or_is_off(),
+            faulty: self.common.has_failed_or_is_disabled(),
         }
     }
 }

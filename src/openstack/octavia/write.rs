@@ -11,8 +11,9 @@ use super::Collection::{
 use super::body::{self, Body, Dialect};
 use super::wire::{self, Common, Created, Link};
 use crate::balancer::{Id, LoadBalancer, PolicyConfig, Step};
+use crate::openstack::error::unless_gone;
 use crate::openstack::request::Request;
-use crate::openstack::{Cloud, Error, Outcome, Service, unless_gone};
+use crate::openstack::{Cloud, Error, Outcome, Service};
 
 const OCTAVIA: Service = Service::LoadBalancer;
 
@@ -39,10 +40,7 @@ impl Cloud {
         match target(step) {
             None | Some((_, LoadBalancers, _)) => Ok(true),
             Some((method, collection, id)) => {
-                let child = self
-                    .find::<Common>(collection, id)
-                    .await?
-                    .filter(Common::exists);
+                let child = self.find(collection, id).await?.filter(Common::exists);
                 // Only ERROR counts: Pike leaves a policy PENDING_UPDATE after a write to a rule.
                 Ok(match method {
                     Method::DELETE => child.is_none(),
@@ -65,9 +63,8 @@ impl Cloud {
             return Ok(Outcome::Done);
         };
         if let Step::CreateLoadBalancer { tree, .. } = step {
-            return Ok(Outcome::LoadBalancer(
-                self.create(&request, tree).await?.into(),
-            ));
+            let created = self.create(&request, tree).await?;
+            return Ok(Outcome::LoadBalancer(created.into()));
         }
         match request.method {
             Method::POST => {
@@ -186,14 +183,11 @@ fn fields(step: &Step, dialect: &Dialect) -> Body {
             .listener(name, *port, *protocol, config)
             .with("loadbalancer_id", load_balancer)
             .with_some("default_pool_id", config.default_pool.as_ref()),
-        Step::UpdateListener { from, to, .. } => dialect
-            .listener_changes(from, to)
-            .with_if(
-                from.default_pool != to.default_pool,
-                "default_pool_id",
-                &to.default_pool,
-            )
-            .enabled(to.enabled),
+        Step::UpdateListener { from, to, .. } => {
+            let repoints = from.default_pool != to.default_pool;
+            let body = dialect.listener_changes(from, to).enabled(to.enabled);
+            body.with_if(repoints, "default_pool_id", &to.default_pool)
+        }
         Step::CreatePool {
             load_balancer,
             name,
@@ -227,10 +221,9 @@ fn fields(step: &Step, dialect: &Dialect) -> Body {
 /// Whether the step needs Barbican's endpoint. Plain HTTP has to work on a cloud without one.
 fn names_certificates(step: &Step) -> bool {
     match step {
-        Step::CreateLoadBalancer { tree, .. } => tree
-            .listeners
-            .iter()
-            .any(|it| !it.config.certificates.is_empty()),
+        Step::CreateLoadBalancer { tree, .. } => {
+            (tree.listeners.iter()).any(|it| !it.config.certificates.is_empty())
+        }
         Step::CreateListener { config, .. } => !config.certificates.is_empty(),
         Step::UpdateListener { from, to, .. } => from.certificates != to.certificates,
         _ => false,

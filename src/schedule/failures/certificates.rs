@@ -38,13 +38,10 @@ impl Failures {
             .map(|(fingerprint, it)| (it.retry_at, fingerprint))
             .sorted()
             .collect();
-        let waited = due
-            .first()
-            .map(|(since, _)| (now - *since).as_secs() / LONGEST_TRIAL.as_secs());
-        let on_trial = waited
-            .and_then(|turn| due.get(turn as usize % due.len()))
-            .copied()
-            .filter(|_| is_sound);
+        let turn = |since: Instant| (now - since).as_secs() / LONGEST_TRIAL.as_secs();
+        let first = due.first().filter(|_| is_sound);
+        let on_trial =
+            first.and_then(|(since, _)| due.get(turn(*since) as usize % due.len()).copied());
         let refused = all.filter(|(fingerprint, failure)| match is_suspect(failure) {
             true => on_trial.is_none_or(|(_, tried)| tried != *fingerprint),
             false => failure.retry_at > now,
@@ -68,10 +65,8 @@ impl Failures {
             (Step::StoreSecret { certificate, .. }, _) => {
                 let fingerprint = &certificate.fingerprint;
                 let has_failed = self.count(&FailureKey::Certificate(fingerprint.clone())) > 0;
-                (is_exhausted || has_failed || cause.is_lasting())
-                    .then_some(fingerprint.as_str())
-                    .into_iter()
-                    .collect()
+                let is_blamed = is_exhausted || has_failed || cause.is_lasting();
+                Vec::from_iter(is_blamed.then_some(fingerprint.as_str()))
             }
             (_, Cause::Unreadable(ids)) if is_exhausted => {
                 fingerprints(observed, ids.iter().filter(|id| !served.contains(id)))
@@ -97,10 +92,7 @@ impl Failures {
         // HAProxy loads no certificate of a disabled listener.
         let is_new = |id: &&Id| !(from.enabled && from.certificates.contains(id));
         let new = fingerprints(observed, to.certificates.iter().filter(is_new));
-        let suspected = self
-            .by_key
-            .keys()
-            .filter(|it| matches!(it, FailureKey::Certificate(_)));
+        let suspected = (self.by_key.keys()).filter(|it| matches!(it, FailureKey::Certificate(_)));
         let attempts = match observed.secrets.len() {
             ..2 => ATTEMPTS_WITH_ONLY_CERTIFICATE,
             _ => ATTEMPTS,
@@ -109,10 +101,7 @@ impl Failures {
             return new;
         }
         // After a restart nothing shows which was added last, except Barbican's order.
-        fingerprints(observed, &to.certificates)
-            .pop()
-            .into_iter()
-            .collect()
+        Vec::from_iter(fingerprints(observed, &to.certificates).pop())
     }
 
     /// Forgets the failures of the certificates that HAProxy has loaded for this listener.

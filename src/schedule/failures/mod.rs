@@ -107,8 +107,7 @@ impl Failures {
 
     /// Notes a failed attempt, and returns how many there have been in a row.
     pub fn add(&mut self, key: FailureKey, fault: &Fault, now: Instant) -> u32 {
-        self.by_key
-            .retain(|_, failure| now < failure.retry_at + MEMORY);
+        self.by_key.retain(|_, it| now < it.retry_at + MEMORY);
         let count = self.count(&key).saturating_add(1);
         let lasting = fault.cause.is_lasting().then_some(LASTING_PAUSE);
         let pause = self.backoff(&key, fault, count).max(fault.pause);
@@ -143,11 +142,7 @@ impl Failures {
         let blamed =
             self.blamed_certificates(&planned.step, &fault.cause, observed, self.count(&key));
         for fingerprint in &blamed {
-            self.add(
-                FailureKey::Certificate((*fingerprint).to_owned()),
-                fault,
-                now,
-            );
+            self.add(FailureKey::Certificate(fingerprint.to_string()), fault, now);
         }
         let is_lost =
             matches!(fault.cause, Cause::OutcomeUnknown { .. }) && planned.step.would_double();
@@ -162,15 +157,9 @@ impl Failures {
         }
         // One step that keeps failing says nothing more about the cloud, and must not slow the rest.
         if count == 1 && !fault.cause.is_lasting() {
-            let pause = Duration::ZERO;
-            self.add(
-                FailureKey::Cloud,
-                &Fault {
-                    pause,
-                    ..fault.clone()
-                },
-                now,
-            );
+            let mut fault = fault.clone();
+            fault.pause = Duration::ZERO;
+            self.add(FailureKey::Cloud, &fault, now);
         }
         is_exhausted || fault.cause != Cause::Raced
     }
@@ -195,12 +184,7 @@ impl Failures {
                     self.clear_loaded(&listener.config, observed);
                 }
             }
-            // A delete may have made room.
-            Step::DeleteListener { .. }
-            | Step::DeletePool { .. }
-            | Step::DeletePolicy { .. }
-            | Step::DeleteMember { .. }
-            | Step::DeleteMonitor { .. } => {
+            step if step.deletes_child() => {
                 self.retry_now(now, |key, cause| {
                     matches!(key, FailureKey::Step(..)) && *cause == Cause::Quota
                 });
@@ -263,9 +247,7 @@ impl Failures {
 
     /// The steps that the plan has to go around.
     pub fn refused_steps(&self, now: Instant) -> Vec<RefusedStep> {
-        let exhausted = self
-            .pending(now)
-            .filter(|(_, failure)| failure.is_exhausted());
+        let exhausted = self.pending(now).filter(|(_, it)| it.is_exhausted());
         let refused = exhausted.filter_map(|(key, failure)| match key {
             FailureKey::Step(step, source) => Some(RefusedStep {
                 key: step.clone(),
@@ -290,12 +272,9 @@ impl Failures {
     pub(super) fn next_retry(&self, plan: &Plan, now: Instant) -> Option<Instant> {
         // A quota that refused one step blocks others too.
         let is_blocked = (plan.steps.iter()).any(|it| it.readiness == Readiness::Blocked);
+        let is_planned = |key: &StepKey| is_blocked || plan.steps.iter().any(|it| it.key == *key);
         let retries = self.pending(now).filter_map(|(key, failure)| match key {
-            FailureKey::Step(step, _)
-                if !is_blocked && plan.steps.iter().all(|it| it.key != *step) =>
-            {
-                None
-            }
+            FailureKey::Step(step, _) if !is_planned(step) => None,
             _ if failure.may_double => Some(failure.retry_at.min(now + LOOK_AGAIN)),
             _ => Some(failure.retry_at),
         });
@@ -334,9 +313,7 @@ impl Failures {
 
     /// The failures whose retry is not due yet.
     fn pending(&self, now: Instant) -> impl Iterator<Item = (&FailureKey, &Failure)> {
-        self.by_key
-            .iter()
-            .filter(move |(_, failure)| failure.retry_at > now)
+        self.by_key.iter().filter(move |(_, it)| it.retry_at > now)
     }
 
     fn retry_now(&mut self, now: Instant, applies: impl Fn(&FailureKey, &Cause) -> bool) {

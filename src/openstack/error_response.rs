@@ -8,7 +8,7 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::error::shorten;
+use super::redact::shorten;
 use super::{Kind, Service};
 
 const LONGEST_MESSAGE: usize = 1000;
@@ -25,7 +25,7 @@ const MESSAGE_FIELDS: [&str; 4] = [
 ];
 
 #[derive(Debug)]
-pub struct Refusal {
+pub struct ErrorResponse {
     pub status: StatusCode,
     pub message: String,
     pub retry_after: Option<Duration>,
@@ -33,7 +33,7 @@ pub struct Refusal {
     from_service: bool,
 }
 
-impl Refusal {
+impl ErrorResponse {
     /// `scrub` removes secrets from the message.
     pub(super) fn new(
         status: StatusCode,
@@ -42,33 +42,31 @@ impl Refusal {
         scrub: impl Fn(&str) -> String,
     ) -> Self {
         let document: Value = serde_json::from_str(body).unwrap_or_default();
-        let words = MESSAGE_FIELDS
+        let text = MESSAGE_FIELDS
             .iter()
             .find_map(|field| document.pointer(field)?.as_str());
-        let one_line = scrub(words.unwrap_or(body)).split_whitespace().join(" ");
+        let one_line = scrub(text.unwrap_or(body)).split_whitespace().join(" ");
         Self {
             status,
             message: shorten(one_line.trim_end_matches('.'), LONGEST_MESSAGE),
             retry_after,
-            from_service: words.is_some(),
+            from_service: text.is_some(),
         }
     }
 
     pub(super) fn kind(&self) -> Kind {
-        let says = |words: &str| self.message.contains(words);
-        let is_child = ["Pool ", "L7Policy "]
-            .iter()
-            .any(|child| self.message.starts_with(child));
+        let has = |text: &str| self.message.contains(text);
+        let is_child = self.message.starts_with("Pool ") || self.message.starts_with("L7Policy ");
         match self.status.as_u16() {
-            400 if says("argument member_: members") => Kind::BatchMembersRefused,
-            400 if says("Could not retrieve certificate") => Kind::CertificateUnreadable,
-            403 | 409 if says("Quota") => Kind::Quota,
+            400 if has("argument member_: members") => Kind::BatchMembersRefused,
+            400 if has("Could not retrieve certificate") => Kind::CertificateUnreadable,
+            403 | 409 if has("Quota") => Kind::Quota,
             401 | 403 => Kind::Forbidden,
             404 if self.from_service => Kind::NotFound,
             // Taking a wrong URL's 404 for "already deleted" would leak the object.
             300..=399 | 404 => Kind::NoEndpoint,
-            409 if says("is immutable") && is_child => Kind::ChildInError,
-            409 if says("is immutable") || says("Invalid state") => Kind::Locked,
+            409 if has("is immutable") && is_child => Kind::ChildInError,
+            409 if has("is immutable") || has("Invalid state") => Kind::Locked,
             409 => Kind::Conflict,
             412 => Kind::Precondition,
             413 => Kind::TooLarge,
@@ -120,7 +118,7 @@ impl Refusal {
     }
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for ErrorResponse {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.message.as_str() {
             "" => write!(f, "{}", self.status),
@@ -147,58 +145,29 @@ mod tests {
     use super::*;
 
     fn kind(status: u16, body: &str) -> Kind {
-        Refusal::new(status.try_into().unwrap(), body, None, str::to_owned).kind()
+        ErrorResponse::new(status.try_into().unwrap(), body, None, str::to_owned).kind()
     }
 
     #[test]
-    fn the_words_tell_refusals_of_one_status_apart() {
-        for (status, words, expected) in [
-            (
-                409,
-                "Load Balancer 1 is immutable and cannot be updated.",
-                Kind::Locked,
-            ),
-            (
-                409,
-                "Invalid state PENDING_UPDATE of loadbalancer resource 1",
-                Kind::Locked,
-            ),
-            (
-                409,
-                "Pool 1 is immutable and cannot be updated.",
-                Kind::ChildInError,
-            ),
-            (409, "Pool 1 is in use by L7 policy 2", Kind::Conflict),
-            (
-                409,
-                "Quota exceeded for resources: ['floatingip'].",
-                Kind::Quota,
-            ),
-            (403, "Quota has been met for resources: Pool", Kind::Quota),
-            (
-                403,
-                "Policy does not allow this request to be performed.",
-                Kind::Forbidden,
-            ),
-            (
-                400,
-                "Unknown attribute for argument member_: members",
-                Kind::BatchMembersRefused,
-            ),
-            (
-                400,
-                "Unknown attribute for argument pool_: tags",
-                Kind::Invalid,
-            ),
-            (503, "Project busy.", Kind::Busy),
-            (504, "", Kind::OutcomeUnknown),
-        ] {
-            assert_eq!(
-                kind(status, &json!({"faultstring": words}).to_string()),
-                expected,
-                "{words}"
-            );
-        }
+    fn the_message_distinguishes_errors_of_one_status() {
+        let is = |status, message: &str| kind(status, &json!({"faultstring": message}).to_string());
+        let immutable = |it| is(409, &format!("{it} 1 is immutable and cannot be updated."));
+        assert_eq!(immutable("Load Balancer"), Kind::Locked);
+        assert_eq!(immutable("Pool"), Kind::ChildInError);
+        let pending = "Invalid state PENDING_UPDATE of loadbalancer resource 1";
+        assert_eq!(is(409, pending), Kind::Locked);
+        assert_eq!(is(409, "Pool 1 is in use by L7 policy 2"), Kind::Conflict);
+        let exceeded = "Quota exceeded for resources: ['floatingip'].";
+        assert_eq!(is(409, exceeded), Kind::Quota);
+        let met = "Quota has been met for resources: Pool";
+        assert_eq!(is(403, met), Kind::Quota);
+        let policy = "Policy does not allow this request to be performed.";
+        assert_eq!(is(403, policy), Kind::Forbidden);
+        let unknown = |it| is(400, &format!("Unknown attribute for argument {it}"));
+        assert_eq!(unknown("member_: members"), Kind::BatchMembersRefused);
+        assert_eq!(unknown("pool_: tags"), Kind::Invalid);
+        assert_eq!(is(503, "Project busy."), Kind::Busy);
+        assert_eq!(is(504, ""), Kind::OutcomeUnknown);
     }
 
     #[test]

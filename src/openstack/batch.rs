@@ -13,26 +13,26 @@ use tracing::debug;
 use super::throttle::Priority;
 
 /// A batch closes once no reader has joined it for this long.
-const LULL: Duration = Duration::from_millis(2);
+const QUIET_TIME: Duration = Duration::from_millis(2);
 
-pub struct Gatherer<T> {
+pub struct Batcher<T> {
     /// The number of readers from which one list is cheaper than separate reads.
-    quorum: usize,
+    min_readers: usize,
     // Each priority has its own batch, so that no edit waits for a background list.
-    normal: Mutex<Weak<Gathering<T>>>,
-    background: Mutex<Weak<Gathering<T>>>,
+    normal: Mutex<Weak<Batch<T>>>,
+    background: Mutex<Weak<Batch<T>>>,
 }
 
-struct Gathering<T> {
+struct Batch<T> {
     /// Whether the batch has enough readers. Set when the batch closes.
-    is_quorate: OnceLock<bool>,
+    is_full: OnceLock<bool>,
     answer: OnceCell<Option<Arc<T>>>,
 }
 
-impl<T> Gatherer<T> {
-    pub fn new(quorum: usize) -> Self {
+impl<T> Batcher<T> {
+    pub fn new(min_readers: usize) -> Self {
         Self {
-            quorum,
+            min_readers,
             normal: Mutex::default(),
             background: Mutex::default(),
         }
@@ -45,21 +45,19 @@ impl<T> Gatherer<T> {
         priority: Priority,
         list: impl AsyncFnOnce() -> Result<T, E>,
     ) -> Option<Arc<T>> {
-        let gathering = self.join(priority).await;
-        let readers = || Arc::strong_count(&gathering);
-        while gathering.is_quorate.get().is_none() {
+        let batch = self.join(priority).await;
+        let readers = || Arc::strong_count(&batch);
+        while batch.is_full.get().is_none() {
             let before = readers();
-            sleep(LULL).await;
+            sleep(QUIET_TIME).await;
             if readers() <= before {
-                gathering
-                    .is_quorate
-                    .get_or_init(|| readers() >= self.quorum);
+                batch.is_full.get_or_init(|| readers() >= self.min_readers);
             }
         }
-        if gathering.is_quorate.get() != Some(&true) {
+        if batch.is_full.get() != Some(&true) {
             return None;
         }
-        let answer = gathering.answer.get_or_init(|| async {
+        let answer = batch.answer.get_or_init(|| async {
             let listed = list().await.map(Arc::new);
             listed
                 .inspect_err(|error| debug!(%error, "cannot share a list"))
@@ -68,20 +66,20 @@ impl<T> Gatherer<T> {
         answer.await.clone()
     }
 
-    async fn join(&self, priority: Priority) -> Arc<Gathering<T>> {
+    async fn join(&self, priority: Priority) -> Arc<Batch<T>> {
         let mut latest = match priority {
             Priority::Normal => self.normal.lock().await,
             Priority::Background => self.background.lock().await,
         };
-        let open = latest.upgrade().filter(|it| it.is_quorate.get().is_none());
-        let gathering = open.unwrap_or_else(|| {
-            Arc::new(Gathering {
-                is_quorate: OnceLock::new(),
+        let open = latest.upgrade().filter(|it| it.is_full.get().is_none());
+        let batch = open.unwrap_or_else(|| {
+            Arc::new(Batch {
+                is_full: OnceLock::new(),
                 answer: OnceCell::new(),
             })
         });
-        *latest = Arc::downgrade(&gathering);
-        gathering
+        *latest = Arc::downgrade(&batch);
+        batch
     }
 }
 
@@ -97,7 +95,7 @@ mod tests {
 
     /// Asks after `millis`, with a list whose answer is `number`.
     async fn ask(
-        gatherer: &Gatherer<usize>,
+        batcher: &Batcher<usize>,
         number: usize,
         (millis, priority): (u64, Priority),
     ) -> Option<usize> {
@@ -106,14 +104,14 @@ mod tests {
             sleep(LIST_TIME).await;
             Ok::<_, String>(number)
         };
-        gatherer.share(priority, list).await.as_deref().copied()
+        batcher.share(priority, list).await.as_deref().copied()
     }
 
     /// For each reader, whose list it gets.
     async fn answers(readers: &[(u64, Priority)]) -> Vec<Option<usize>> {
-        let gatherer = &Gatherer::new(2);
+        let batcher = &Batcher::new(2);
         let readers = readers.iter().enumerate();
-        join_all(readers.map(|(number, reader)| ask(gatherer, number, *reader))).await
+        join_all(readers.map(|(number, reader)| ask(batcher, number, *reader))).await
     }
 
     #[tokio::test(start_paused = true)]
@@ -140,8 +138,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_reader_that_gives_up_fails_no_other() {
-        let gatherer = &Gatherer::new(2);
-        let [first, second] = [0, 1].map(|number| ask(gatherer, number, (0, Normal)));
+        let batcher = &Batcher::new(2);
+        let [first, second] = [0, 1].map(|number| ask(batcher, number, (0, Normal)));
         let (first, second) = tokio::join!(biased; timeout(LIST_TIME / 2, first), second);
         assert!(first.is_err());
         assert_eq!(second, Some(1));
