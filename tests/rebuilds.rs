@@ -79,7 +79,7 @@ impl World {
     }
 
     fn decide(&mut self) -> Decision {
-        let (identity, settings) = (
+        let (identity, defaults) = (
             &Identity::new("prod", "id", "openstack"),
             &Defaults::default(),
         );
@@ -88,7 +88,7 @@ impl World {
         let inputs = loop {
             let mut all = Inputs::of_all(
                 identity,
-                settings,
+                defaults,
                 &self.snapshot,
                 &self.history,
                 [key.clone()],
@@ -103,8 +103,8 @@ impl World {
         self.memory.observe(&inputs, &self.observed, self.now);
         let env = Environment {
             identity,
-            settings,
-            site: &CreateOptions {
+            defaults,
+            create_options: &CreateOptions {
                 floating_network: Some("public".into()),
                 ..CreateOptions::default()
             },

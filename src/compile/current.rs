@@ -1,16 +1,15 @@
-//! What the load balancer serves now. Where a source is ambiguous, that decides.
+//! What the load balancer serves now. A front end keeps that where a source is invalid or waits.
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::sync::Arc;
 
 use ipnet::IpNet;
 
 use super::Context;
 use super::rules::{host_in, is_for_challenges};
 use crate::balancer::{
-    Action, Id, Listener, LoadBalancer, Observed, Origin, Policy, Pool, Port, StoredSecret, Tuning,
-    legacy, mark,
+    Action, Id, Listener, LoadBalancer, Observed, Origin, Owner, Policy, Pool, Port, StoredSecret,
+    Tuning, legacy, mark,
 };
 use crate::certificate::Certificate;
 use crate::model::Name;
@@ -45,31 +44,22 @@ impl<'a> Current<'a> {
         let listener = observed.listener(Port::HTTPS);
         let in_use = listener.into_iter().flat_map(|l| &l.config.certificates);
         let in_use = in_use.filter_map(|id| stored.get(id).copied());
+        let secrets = in_use.filter(|it| !is_refused(&context, it)).collect();
         let pools = observed.pools().iter().rev();
         let is_group = |_: &&Pool| context.owner.ingress().is_none();
-        let served = observed
-            .routed_pools()
-            .filter(|pool| !pool.members.is_empty());
+        let present = pools.clone().take_while(is_group);
+        let served = observed.routed_pools().take_while(is_group);
+        let served = served.filter(|pool| !pool.members.is_empty());
+        let origin = observed.load_balancer.as_ref().map(LoadBalancer::origin);
         Self {
             context,
             observed,
-            present: pools
-                .clone()
-                .take_while(is_group)
-                .filter_map(Pool::source)
-                .collect(),
-            served: served
-                .take_while(is_group)
-                .filter_map(Pool::source)
-                .collect(),
+            present: present.filter_map(Pool::source).collect(),
+            served: served.filter_map(Pool::source).collect(),
             pools: pools.map(|pool| (pool.name.as_str(), pool)).collect(),
             routed_hosts: OnceCell::new(),
-            secrets: in_use
-                .filter(|secret| !is_refused(&context, secret))
-                .collect(),
-            origin: (observed.load_balancer.as_ref())
-                .map(LoadBalancer::origin)
-                .unwrap_or_default(),
+            secrets,
+            origin: origin.unwrap_or_default(),
         }
     }
 
@@ -114,10 +104,7 @@ impl<'a> Current<'a> {
         let load_balancer = &self.observed.load_balancer.as_ref()?.summary.name;
         let source = secret.to_string();
         // A failed write has taken the previous certificate out of use, but not deleted it.
-        let has_failed = self
-            .observed
-            .listener(Port::HTTPS)
-            .is_some_and(|it| it.faulty);
+        let has_failed = (self.observed.listener(Port::HTTPS)).is_some_and(|it| it.faulty);
         let earlier = self.observed.secrets.iter().take_while(|_| has_failed);
         let earlier = earlier.filter(|stored| !is_refused(&self.context, stored));
         self.secrets.iter().copied().chain(earlier).find(|stored| {
@@ -129,50 +116,27 @@ impl<'a> Current<'a> {
     /// The certificate in a Barbican secret, if a Kubernetes Secret has a copy or it was read back.
     pub fn contents(&self, stored: &StoredSecret) -> Option<&'a Certificate> {
         let fingerprint = mark::secret_fingerprint(&stored.name)?;
-        let read_back = self
-            .observed
-            .certificates
-            .get(&stored.id)
-            .into_iter()
-            .flatten();
-        let mut known = read_back.chain(self.context.resources.secrets.values().flatten());
-        known
-            .find(|it| it.fingerprint == fingerprint)
-            .map(Arc::as_ref)
+        let read_back = self.observed.certificates.get(&stored.id);
+        let copies = self.context.resources.secrets.values().flatten();
+        let mut known = read_back.into_iter().flatten().chain(copies);
+        Some(known.find(|it| it.fingerprint == fingerprint)?)
     }
 
     /// In a group, the certificates in use that serve these hosts while their Secret is unusable.
     pub fn relied_on(&self, tls: &TlsSpec<'a>) -> Vec<(&'a StoredSecret, &'a Certificate)> {
-        let Context {
-            owner, resources, ..
-        } = self.context;
+        let (owner, resources) = (self.context.owner, self.context.resources);
         let found = tls.secret.as_ref().and_then(|it| resources.secrets.get(it));
         if matches!(found, Some(Ok(_))) || owner.ingress().is_some() {
             return Vec::new();
         }
-        let namespace = owner
-            .namespace()
-            .map_or(tls.source.namespace.as_str(), |_| "");
-        let routed = |host: &&String| {
-            self.routed_hosts()
-                .contains(&((*host).clone(), namespace.to_owned()))
-        };
-        let hosts = tls
-            .hosts
-            .iter()
-            .filter(routed)
-            .flat_map(|host| Host::named(host).and_wildcard());
-        let hosts: HashSet<_> = hosts.collect();
-        let known = self
-            .secrets
-            .iter()
-            .filter_map(|it| Some((*it, self.contents(it)?)));
-        (known.filter(|(_, it)| {
-            it.names
-                .iter()
-                .any(|name| hosts.contains(&Host::named(name)))
-        }))
-        .collect()
+        let namespace = policy_namespace(owner, tls.source);
+        let is_routed =
+            |host: &&String| (self.routed_hosts()).contains(&((*host).clone(), namespace.clone()));
+        let hosts = tls.hosts.iter().filter(is_routed);
+        let hosts = HashSet::<_>::from_iter(hosts.flat_map(|it| Host::named(it).and_wildcard()));
+        let is_wanted = |name: &String| hosts.contains(&Host::named(name));
+        let known = (self.secrets.iter()).filter_map(|it| Some((*it, self.contents(it)?)));
+        Vec::from_iter(known.filter(|(_, it)| it.names.iter().any(is_wanted)))
     }
 
     /// Each host that has a policy, with the namespace that the policy is for.
@@ -184,15 +148,9 @@ impl<'a> Current<'a> {
 
     /// The hosts that port 443 has routes for.
     pub fn https_hosts(&self) -> HashSet<String> {
-        let policies = self
-            .observed
-            .listener(Port::HTTPS)
-            .into_iter()
-            .flat_map(|l| &l.policies);
-        policies
-            .filter(|policy| policy.is_live())
-            .map(host_of)
-            .collect()
+        let listener = self.observed.listener(Port::HTTPS);
+        let policies = listener.into_iter().flat_map(|it| &it.policies);
+        policies.filter(|it| it.is_live()).map(host_of).collect()
     }
 
     /// What port 80 does for each host that it knows, ACME challenges aside.
@@ -231,6 +189,14 @@ impl<'a> Current<'a> {
         [Port::HTTPS, Port::HTTP]
             .into_iter()
             .filter_map(|port| observed.listener(port))
+    }
+}
+
+/// [`crate::balancer::Route::namespace`] for a route of this source.
+pub fn policy_namespace(owner: &Owner, source: &Name) -> String {
+    match owner.namespace() {
+        Some(_) => String::new(),
+        None => source.namespace.clone(),
     }
 }
 

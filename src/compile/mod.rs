@@ -156,7 +156,6 @@ pub fn references<'a>(
 /// is kept, and it protects the pools that the others would.
 fn listener(spec: ListenerSpec, owner: &Owner) -> DesiredListener {
     let (mut routes, mut places) = (Vec::<Route>::new(), HashMap::new());
-    let spans_namespaces = owner.namespace().is_none();
     for route in spec.routes {
         let rules = rules::encode(&route.conditions);
         let place = *places
@@ -167,10 +166,7 @@ fn listener(spec: ListenerSpec, owner: &Owner) -> DesiredListener {
             None => routes.push(Route {
                 rules,
                 action: route.action,
-                namespace: match spans_namespaces {
-                    true => route.source.namespace.clone(),
-                    false => String::new(),
-                },
+                namespace: current::policy_namespace(owner, route.source),
                 source: route.source.clone(),
                 protects: route.protects.into_iter().collect(),
             }),

@@ -10,7 +10,7 @@ use super::ParsedIngress;
 use super::admission::{Admission, Admissions};
 use crate::balancer::mark;
 use crate::certificate::Certificate;
-use crate::compile::{Current, parse_host};
+use crate::compile::Current;
 use crate::model::Name;
 use crate::spec::Host;
 
@@ -85,27 +85,20 @@ fn claims_in_order<'a>(
     for parsed in ingresses {
         let ingress = parsed.name();
         let mut claim = |priority, claimed| claims.push((priority, Claim { ingress, claimed }));
-        let rules = parsed.ingress.rules.iter();
-        let hosts = rules.filter_map(|rule| parse_host(rule.host.as_deref()).ok());
-        for host in hosts.filter(|host| *host != Host::Any) {
-            let priority =
-                match routed_hosts.contains(&(host.to_string(), ingress.namespace.clone())) {
-                    true => Priority::ServedHost,
-                    false if parsed.is_solver => Priority::Solver,
-                    false => Priority::New,
-                };
+        for host in parsed.hosts().filter(|host| *host != Host::Any) {
+            let is_served = routed_hosts.contains(&(host.to_string(), ingress.namespace.clone()));
+            let priority = match is_served {
+                true => Priority::ServedHost,
+                false if parsed.is_solver => Priority::Solver,
+                false => Priority::New,
+            };
             claim(priority, Claimed::Host(host));
         }
-        let last_good = parsed
-            .ingress
-            .secrets()
-            .filter_map(|it| current.contents(current.last_good(&it)?));
+        let secrets = parsed.ingress.secrets();
+        let last_good = secrets.filter_map(|it| current.contents(current.last_good(&it)?));
         let relied_on = parsed.tls().flat_map(|tls| current.relied_on(&tls));
-        for certificate in last_good.chain(relied_on.map(|(_, certificate)| certificate)) {
-            claim(
-                Priority::ServedCertificate,
-                Claimed::Certificate(None, certificate),
-            );
+        for it in last_good.chain(relied_on.map(|(_, certificate)| certificate)) {
+            claim(Priority::ServedCertificate, Claimed::Certificate(None, it));
         }
         if admissions.of(parsed) == Admission::LeftOut {
             continue;

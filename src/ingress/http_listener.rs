@@ -104,10 +104,8 @@ impl<'a> HttpListener<'a, '_> {
         for parsed in ingresses.iter().filter(|parsed| !parsed.is_solver) {
             let setting = parsed.setting(SSL_REDIRECT);
             let is_invalid = setting.is_invalid();
-            let redirects = setting
-                .value()
-                .copied()
-                .unwrap_or(is_invalid || self.current.origin != Origin::AdoptedWithHttp);
+            let by_default = is_invalid || self.current.origin != Origin::AdoptedWithHttp;
+            let redirects = *setting.value().unwrap_or(&by_default);
             for (host, coverage) in self.tls_hosts(parsed, problems) {
                 if let Some((mode, winner)) = decisions.get(&host) {
                     if redirects && *mode == HttpMode::Served {
@@ -115,32 +113,28 @@ impl<'a> HttpListener<'a, '_> {
                     }
                     continue;
                 }
+                let present = || self.present_mode(&before, host);
+                // A host that is served stays so with an invalid value or the wrong certificate.
+                let is_unsafe = is_invalid || coverage == Coverage::OtherNames;
                 let mode = match coverage {
                     _ if !redirects => HttpMode::Served,
-                    _ if is_invalid && self.present_mode(&before, host) == HttpMode::Served => {
-                        HttpMode::Served
-                    }
-                    Coverage::Nothing => self.present_mode(&before, host),
-                    Coverage::OtherNames
-                        if self.present_mode(&before, host) == HttpMode::Served =>
-                    {
-                        HttpMode::Served
-                    }
+                    Coverage::Nothing => present(),
+                    _ if is_unsafe && present() == HttpMode::Served => HttpMode::Served,
                     _ => HttpMode::Redirected,
                 };
                 let mode = self.limit_to_supported(mode, parsed.name(), host, problems);
                 decisions.insert(host, (mode, parsed.name()));
             }
         }
-        for parsed in ingresses.iter().filter(|parsed| !parsed.is_solver) {
-            if *parsed.setting(SSL_REDIRECT) == Setting::Set(false) {
-                for host in self.hosts_of(parsed) {
-                    if let Some((HttpMode::Closed | HttpMode::Redirected, winner)) =
-                        decisions.get(&host)
-                    {
-                        overruled.push((parsed.name(), host, winner));
-                    }
-                }
+        let wants_http = |it: &&&ParsedIngress| *it.setting(SSL_REDIRECT) == Setting::Set(false);
+        for parsed in ingresses
+            .iter()
+            .filter(wants_http)
+            .filter(|it| !it.is_solver)
+        {
+            for host in self.hosts_of(parsed) {
+                let decision = decisions.get(&host).filter(|it| it.0 != HttpMode::Served);
+                overruled.extend(decision.map(|(_, winner)| (parsed.name(), host, *winner)));
             }
         }
         for (loser, host, winner) in overruled {
@@ -153,23 +147,12 @@ impl<'a> HttpListener<'a, '_> {
     /// The hosts that the Ingress has routes for. [`Host::Any`] also stands for the default backend.
     fn hosts_of(&self, parsed: &'a ParsedIngress) -> BTreeSet<Host<'a>> {
         let is_ours = |host: &Host| {
-            let mut paths = self
-                .table
-                .hosts
-                .get(host)
-                .into_iter()
-                .flat_map(|p| p.values());
-            paths
-                .next()
-                .is_some_and(|to| to.ingress.namespace == parsed.name().namespace)
+            let first = self.table.hosts.get(host).and_then(|it| it.values().next());
+            first.is_some_and(|to| to.ingress.namespace == parsed.name().namespace)
         };
-        let rules = parsed.ingress.rules.iter();
-        let hosts = rules.filter_map(|rule| parse_host(rule.host.as_deref()).ok());
         let default = self.table.default_backend.as_ref();
-        let default = default
-            .filter(|it| it.ingress == parsed.name())
-            .map(|_| Host::Any);
-        hosts.filter(is_ours).chain(default).collect()
+        let default = default.and_then(|it| (it.ingress == parsed.name()).then_some(Host::Any));
+        parsed.hosts().filter(is_ours).chain(default).collect()
     }
 
     /// The hosts for which the Ingress asks for TLS, and whether they have a certificate.
@@ -187,10 +170,7 @@ impl<'a> HttpListener<'a, '_> {
         // The Secret for each host. An entry without hosts is for all hosts.
         let mut listed = HashMap::new();
         for tls in parsed.tls() {
-            let hosts = tls
-                .hosts
-                .iter()
-                .filter_map(|host| parse_host(Some(host)).ok());
+            let hosts = tls.hosts.iter().flat_map(|it| parse_host(Some(it)));
             for host in hosts.chain(tls.hosts.is_empty().then_some(Host::Any)) {
                 listed.entry(host).or_insert(tls.secret.clone());
             }
@@ -209,9 +189,7 @@ impl<'a> HttpListener<'a, '_> {
 
         let own = self.hosts_of(parsed);
         let around = |host: Host<'a>| host.and_wildcard().chain([Host::Any]);
-        let reachable = listed
-            .keys()
-            .filter(|host| around(**host).any(|h| own.contains(&h)));
+        let reachable = (listed.keys()).filter(|host| around(**host).any(|it| own.contains(&it)));
         let mut hosts = BTreeMap::new();
         for &host in own.iter().chain(reachable) {
             if let Some(secret) = around(host).find_map(|name| listed.get(&name)) {
@@ -228,11 +206,8 @@ impl<'a> HttpListener<'a, '_> {
     /// The mode that the host has now.
     fn present_mode(&self, before: &HashMap<String, HttpMode>, host: Host) -> HttpMode {
         // A host without routes of its own was served by those of the hosts around it.
-        let reach = if self.table.hosts.contains_key(&host) {
-            1
-        } else {
-            usize::MAX
-        };
+        let has_routes = self.table.hosts.contains_key(&host);
+        let reach = if has_routes { 1 } else { usize::MAX };
         let mut hosts = host.and_wildcard().chain([Host::Any]).take(reach);
         let known = hosts.find_map(|host| before.get(&host.to_string()));
         known.copied().unwrap_or(HttpMode::Closed)
@@ -252,11 +227,8 @@ impl<'a> HttpListener<'a, '_> {
         if !matches!(host, Host::Exact(_)) {
             return HttpMode::Closed;
         }
-        match require(
-            self.current.context.capabilities,
-            Feature::Redirects,
-            "A redirect to HTTPS",
-        ) {
+        let capabilities = self.current.context.capabilities;
+        match require(capabilities, Feature::Redirects, "A redirect to HTTPS") {
             Ok(()) => mode,
             Err(lack) => {
                 let message = format!("{lack}; port 80 answers 503 for TLS hosts");

@@ -8,9 +8,9 @@ use itertools::Itertools;
 use super::annotations::Key;
 use super::options::{Annotation, Field, Options, Setting};
 use crate::balancer::{FloatingIp, Observed, Owner};
-use crate::compile::parse_path;
+use crate::compile::{parse_host, parse_path};
 use crate::model::{Ingress, IngressClass, Name, Path, Target};
-use crate::spec::{BackendRef, PathMatch, TargetType, TlsSpec, is_pattern};
+use crate::spec::{BackendRef, Host, PathMatch, TargetType, TlsSpec, is_pattern};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ParsedClass {
@@ -189,6 +189,11 @@ impl ParsedIngress {
 
     pub fn backends(&self) -> impl Iterator<Item = BackendRef<'_>> {
         self.ingress.targets().filter_map(|it| self.backend(it))
+    }
+
+    /// The hosts of the Ingress's rules, without those that no rule can match.
+    pub fn hosts(&self) -> impl Iterator<Item = Host<'_>> {
+        (self.ingress.rules.iter()).filter_map(|rule| parse_host(rule.host.as_deref()).ok())
     }
 
     pub fn tls(&self) -> impl Iterator<Item = TlsSpec<'_>> {

@@ -22,8 +22,8 @@ use crate::schedule::Failures;
 #[derive(Clone, Debug)]
 pub struct Environment<'a> {
     pub identity: &'a Identity,
-    pub settings: &'a Defaults,
-    pub site: &'a CreateOptions,
+    pub defaults: &'a Defaults,
+    pub create_options: &'a CreateOptions,
     pub retire_after: Duration,
     /// True if `cluster-id` names a cluster other than this one.
     pub inherits_cluster_id: bool,
@@ -62,7 +62,7 @@ pub struct Decision {
     pub compiled: Compiled,
     pub warnings: Vec<Warning>,
     /// The Ingresses that are served in another project, and get nothing in this one.
-    pub elsewhere: BTreeSet<Name>,
+    pub in_other_project: BTreeSet<Name>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -91,10 +91,8 @@ impl Decision {
 pub fn decide(env: &Environment, state: &State) -> Decision {
     let assignment = state.inputs.assignment.as_ref();
     let is_wanted = assignment.is_some_and(|it| it.routed().next().is_some());
-    let mut decision = match (
-        state.observed.summary().zip(waits_until(env, state)),
-        assignment,
-    ) {
+    let waiting = state.observed.summary().zip(waits_until(env, state));
+    let mut decision = match (waiting, assignment) {
         (Some((summary, until)), _) if !is_wanted => keep(env, state, summary, until),
         (_, Some(assignment)) => decide_for(env, state, assignment),
         (_, None) => removal(env, state, None),
@@ -104,17 +102,13 @@ pub fn decide(env: &Environment, state: &State) -> Decision {
 }
 
 fn decide_for(env: &Environment, state: &State, assignment: &Assignment) -> Decision {
-    let wrong_project: Vec<_> = assignment
-        .all()
-        .filter_map(|it| warning::wrong_project(&env.project, state.inputs.in_use(), it))
-        .collect();
-    let elsewhere: BTreeSet<_> = wrong_project
-        .iter()
-        .flat_map(|it| it.ingress.clone())
-        .collect();
-    let assignment = match elsewhere.is_empty() {
+    let check = |it| warning::wrong_project(&env.project, state.inputs.in_use(), it);
+    let wrong_project: Vec<_> = assignment.all().filter_map(check).collect();
+    let names = wrong_project.iter().flat_map(|it| it.ingress.clone());
+    let in_other_project: BTreeSet<_> = names.collect();
+    let assignment = match in_other_project.is_empty() {
         true => Cow::Borrowed(assignment),
-        false => Cow::Owned(assignment.without(&elsewhere)),
+        false => Cow::Owned(assignment.without(&in_other_project)),
     };
     let mut decision = if assignment.all().next().is_none() {
         Decision::default()
@@ -135,21 +129,16 @@ fn decide_for(env: &Environment, state: &State, assignment: &Assignment) -> Deci
     } else {
         serve(env, state, &assignment)
     };
+    decision.warnings.extend(warning::frozen(&assignment));
+    decision.warnings.extend(wrong_project);
+    decision.in_other_project = in_other_project;
     decision
-        .warnings
-        .extend(warning::frozen(&assignment).chain(wrong_project));
-    Decision {
-        elsewhere,
-        ..decision
-    }
 }
 
 /// Until when the load balancer waits for Ingresses to be restored.
 fn waits_until(env: &Environment, state: &State) -> Option<Timestamp> {
-    state
-        .memory
-        .waits_until(env.now)
-        .filter(|_| env.inherits_cluster_id)
+    let until = state.memory.waits_until(env.now);
+    until.filter(|_| env.inherits_cluster_id)
 }
 
 fn keep(env: &Environment, state: &State, summary: &Summary, until: Timestamp) -> Decision {
@@ -183,52 +172,34 @@ fn removal(env: &Environment, state: &State, reclaim: Option<ReclaimPolicy>) -> 
 
 /// The steps that empty all our pools.
 fn emptying(env: &Environment, state: &State) -> Plan {
-    let pools = state
-        .observed
-        .pools()
-        .iter()
-        .filter(|it| it.has_our_name() && !state.observed.is_shared(&it.id));
-    let revocations = pools
-        .map(|pool| (pool.id.clone(), Revocation::Closed))
-        .collect();
-    let unknown = Owner::ClassGroup {
-        name: String::new(),
-    };
-    only_revocations(
-        env,
-        state,
-        state.inputs.owner().unwrap_or(&unknown),
-        &revocations,
-    )
+    let is_ours = |it: &&Pool| it.has_our_name() && !state.observed.is_shared(&it.id);
+    let revocations = close(state.observed.pools().iter().filter(is_ours)).collect();
+    let name = String::new();
+    let unknown = Owner::ClassGroup { name };
+    let owner = state.inputs.owner().unwrap_or(&unknown);
+    only_revocations(env, state, owner, &revocations)
+}
+
+fn close<'a>(pools: impl Iterator<Item = &'a Pool>) -> impl Iterator<Item = (Id, Revocation)> {
+    pools.map(|pool| (pool.id.clone(), Revocation::Closed))
 }
 
 fn serve(env: &Environment, state: &State, assignment: &Assignment) -> Decision {
-    let State {
-        inputs,
-        observed,
-        failures,
-        ..
-    } = *state;
-    let awaited: Vec<_> = waits_until(env, state)
-        .iter()
-        .flat_map(|_| state.memory.unseen())
-        .cloned()
-        .collect();
+    let (inputs, observed, failures) = (state.inputs, state.observed, state.failures);
+    let mut awaited = Vec::from_iter(state.memory.unseen().clone());
+    awaited.retain(|_| waits_until(env, state).is_some());
+    let frozen = assignment.frozen.iter().map(|(it, _)| it.name().clone());
     let owner = &assignment.owner;
     let ingresses = &to_translate(assignment, &awaited, observed);
     let obstacles = Obstacles {
         refused: failures.refused_steps(env.instant),
-        frozen: assignment
-            .frozen
-            .iter()
-            .map(|(it, _)| it.name().clone())
-            .collect(),
+        frozen: frozen.collect(),
         all_frozen: assignment.is_frozen(),
         awaited,
     };
     if obstacles.all_frozen && ingresses.iter().any(|it| it.ingress.unreadable.is_some()) {
         let backends: Vec<_> = ingresses.iter().flat_map(|it| it.backends()).collect();
-        let default_service = env.settings.default_backend.as_ref().map(|it| &it.0);
+        let default_service = env.defaults.default_backend.as_ref().map(|it| &it.0);
         let usage = inputs.usage(owner, &backends, observed);
         let revocations = usage.revocations(default_service, |_, _| false);
         return Decision {
@@ -257,27 +228,21 @@ fn serve(env: &Environment, state: &State, assignment: &Assignment) -> Decision 
     let input = ingress::Input {
         ingresses,
         guarded: &inputs.guarded,
-        defaults: env.settings,
+        defaults: env.defaults,
         former: state.memory.former(),
     };
     let mut compiled = compile::compile(ingress::translate(&input, &current), &current);
     let is_awaited = |pool: &&Pool| {
-        pool.source()
-            .is_some_and(|it| obstacles.awaited.contains(&it))
+        !pool.members.is_empty()
+            && (pool.source()).is_some_and(|it| obstacles.awaited.contains(&it))
     };
-    let emptied = observed
-        .pools()
-        .iter()
-        .filter(|it| !it.members.is_empty())
-        .filter(is_awaited);
-    compiled
-        .revocations
-        .extend(emptied.map(|pool| (pool.id.clone(), Revocation::Closed)));
+    let emptied = observed.pools().iter().filter(is_awaited);
+    compiled.revocations.extend(close(emptied));
     let abandoned_ports: Vec<_> = inputs.abandoned.values().flatten().cloned().collect();
     let context = plan::Context {
         identity: env.identity,
         owner,
-        options: env.site,
+        options: env.create_options,
         capabilities: &capabilities,
         published: &assignment.published(),
         has_served: assignment.has_served(observed),
@@ -292,10 +257,9 @@ fn serve(env: &Environment, state: &State, assignment: &Assignment) -> Decision 
     plan.address_error
         .take_if(|_| obstacles.all_frozen || assignment.staying().next().is_none());
     Decision {
-        mode: if obstacles.all_frozen {
-            Mode::Freeze
-        } else {
-            Mode::Serve
+        mode: match obstacles.all_frozen {
+            true => Mode::Freeze,
+            false => Mode::Serve,
         },
         warnings: warning::of_plan(&compiled, &plan, &obstacles),
         plan,
@@ -311,11 +275,7 @@ fn to_translate(
     awaited: &[Name],
     observed: &Observed,
 ) -> Vec<ParsedIngress> {
-    let mut all: Vec<_> = assignment
-        .served
-        .iter()
-        .map(|it| it.parsed.clone())
-        .collect();
+    let mut all = Vec::from_iter(assignment.served.iter().map(|it| it.parsed.clone()));
     for (frozen, _) in &assignment.frozen {
         let mut parsed = frozen.parsed.clone();
         let had_no_class = frozen.state.asked.is_some() && frozen.state.ingress_class.is_none();
@@ -347,7 +307,7 @@ fn only_revocations(
     let context = plan::Context {
         identity: env.identity,
         owner,
-        options: env.site,
+        options: env.create_options,
         capabilities: &env.capabilities,
         published: &BTreeSet::new(),
         has_served: true,

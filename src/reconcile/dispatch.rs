@@ -34,7 +34,7 @@ impl Reconciler {
 }
 
 async fn dispatch(reconciler: &Reconciler, cluster: &Watch) {
-    let (identity, settings) = (&reconciler.identity, &reconciler.settings);
+    let (identity, defaults) = (&reconciler.identity, &reconciler.defaults);
     let (mut snapshots, mut history) = (cluster.snapshot(), reconciler.history.subscribe());
     let (publisher, mut listings) = watch::channel::<Option<Rc<Listing>>>(None);
     let mut resyncs = resync::run(reconciler, publisher).boxed_local();
@@ -50,7 +50,7 @@ async fn dispatch(reconciler: &Reconciler, cluster: &Watch) {
         let (all, nodes) = {
             let (snapshot, history) = (snapshots.borrow_and_update(), history.borrow_and_update());
             let others = senders.keys().cloned().chain(marked.drain(..));
-            let all = Inputs::of_all(identity, settings, &snapshot, &history, others, now);
+            let all = Inputs::of_all(identity, defaults, &snapshot, &history, others, now);
             (all, Arc::clone(&snapshot.resources.nodes))
         };
         cluster.set_watched(watched(all.values()));

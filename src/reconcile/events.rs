@@ -13,14 +13,14 @@ use crate::ingress::Assignment;
 use crate::model::{Ingress, Name};
 use crate::plan::Planned;
 
-/// Kubernetes forgets an Event after an hour, and a lasting_warnings problem should stay in sight.
+/// How often a lasting warning is repeated. Kubernetes forgets an Event after an hour, and a lasting_warnings problem should stay in sight.
 const REPEAT_AFTER: Duration = Duration::from_secs(1800);
 /// How many steps an `Updated` event spells out.
 const STEPS_SHOWN: usize = 6;
 
 #[derive(Default)]
 pub(super) struct Recorder {
-    /// When each warning was recorded. By uid, so that an Ingress that is made anew gets it too.
+    /// When each warning was recorded. The key has the uid, so that a recreated Ingress gets it too.
     recorded: BTreeMap<(Option<String>, &'static str, String), Instant>,
     /// The steps that no `Updated` event has listed yet, with their sources.
     steps: Vec<(Option<Name>, String)>,
@@ -46,11 +46,8 @@ impl Recorder {
         let recipients = Recipients::new(inputs);
         for warning in warnings {
             for ingress in recipients.of(warning) {
-                let key = (
-                    ingress.map(|it| it.uid.clone()),
-                    warning.reason,
-                    warning.message.clone(),
-                );
+                let uid = ingress.map(|it| it.uid.clone());
+                let key = (uid, warning.reason, warning.message.clone());
                 let recent = earlier
                     .remove(&key)
                     .filter(|at| at.elapsed() < REPEAT_AFTER);
@@ -68,16 +65,10 @@ impl Recorder {
 
     pub fn creating(&mut self, inputs: &Inputs, description: &str) {
         self.creating = ingresses(inputs).map(|it| it.name.clone()).collect();
-        let shared = "create the group's load balancer";
-        normal(
-            inputs,
-            "Creating",
-            if inputs.spans_namespaces() {
-                shared
-            } else {
-                description
-            },
-        );
+        match inputs.spans_namespaces() {
+            true => normal(inputs, "Creating", "create the group's load balancer"),
+            false => normal(inputs, "Creating", description),
+        }
     }
 
     pub fn step(&mut self, planned: &Planned) {
@@ -104,31 +95,21 @@ impl Recorder {
                 continue;
             }
             done.insert(name);
-            let has_steps = self
-                .steps
-                .iter()
-                .any(|(source, _)| source.as_ref() == Some(name));
+            let has_steps = (self.steps.iter()).any(|(source, _)| source.as_ref() == Some(name));
             let has_caused_steps =
                 is_serving && self.edited.contains(name) && !self.steps.is_empty();
-            let is_served = !ingress.deleting && !decision.compiled.left_out.contains(name);
-            if self.creating.remove(name) {
-                let at = plan
-                    .address
-                    .map(|it| format!(" at {it}"))
-                    .unwrap_or_default();
-                if is_served {
-                    record_normal(
-                        ingress,
-                        "Created",
-                        &format!("load balancer {load_balancer} is serving{at}"),
-                    );
-                }
-            } else if is_served && (has_steps || has_caused_steps || is_for_all) {
-                record_normal(
-                    ingress,
-                    "Updated",
-                    &self.summary(inputs, (!is_serving).then_some(name)),
-                );
+            let is_created = self.creating.remove(name);
+            if ingress.deleting || decision.compiled.left_out.contains(name) {
+                continue;
+            }
+            if is_created {
+                let at = plan.address.map(|it| format!(" at {it}"));
+                let at = at.unwrap_or_default();
+                let message = format!("load balancer {load_balancer} is serving{at}");
+                record_normal(ingress, "Created", &message);
+            } else if has_steps || has_caused_steps || is_for_all {
+                let message = self.summary(inputs, (!is_serving).then_some(name));
+                record_normal(ingress, "Updated", &message);
             }
         }
         self.steps.retain(|(source, _)| {
@@ -145,17 +126,11 @@ impl Recorder {
         if inputs.spans_namespaces() {
             return "the group's load balancer is up to date".to_owned();
         }
-        let steps = self
-            .steps
-            .iter()
-            .filter(|(source, _)| only.is_none() || source.as_ref() == only);
+        let steps = (self.steps.iter()).filter(|it| only.is_none() || it.0.as_ref() == only);
         let more = steps.clone().skip(STEPS_SHOWN).count();
         let more = (more > 0).then(|| format!("and {more} more"));
-        steps
-            .map(|(_, description)| description)
-            .take(STEPS_SHOWN)
-            .chain(&more)
-            .join("; ")
+        let shown = steps.map(|(_, description)| description).take(STEPS_SHOWN);
+        shown.chain(&more).join("; ")
     }
 }
 
@@ -180,10 +155,8 @@ pub(super) fn warn_of_new_address(inputs: &Inputs, project: &str) {
                 "the Ingress has the address {address}, but the project {project} has no load balancer for it, \
                  so a new one is being built. If that is the wrong project, correct the controller's config"
             );
-            record_warning(
-                Some(assigned.ingress()),
-                &Warning::new(None, "Rebuilding", message),
-            );
+            let warning = Warning::new(None, "Rebuilding", message);
+            record_warning(Some(assigned.ingress()), &warning);
         }
     }
 }
@@ -215,12 +188,8 @@ fn record_normal(ingress: &Ingress, reason: &str, message: &str) {
     info!(ingress = %ingress.name, uid = %ingress.uid, reason, "{message}");
 }
 
-fn record_warning(
-    ingress: Option<&Ingress>,
-    Warning {
-        reason, message, ..
-    }: &Warning,
-) {
+fn record_warning(ingress: Option<&Ingress>, warning: &Warning) {
+    let (reason, message) = (warning.reason, &warning.message);
     match ingress {
         Some(ingress) => warn!(ingress = %ingress.name, uid = %ingress.uid, reason, "{message}"),
         None => warn!("{message}"),

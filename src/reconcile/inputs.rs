@@ -20,7 +20,7 @@ use crate::spec::BackendRef;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Inputs {
-    /// `None` if no Ingress has to do with the load balancer.
+    /// The load balancer's Ingresses, if it has any.
     pub assignment: Option<Assignment>,
     /// The Ingresses on other load balancers whose guards may apply to this one.
     pub guarded: Vec<ParsedIngress>,
@@ -39,7 +39,7 @@ impl Inputs {
     /// The inputs of each load balancer that has an Ingress, and of the `others`.
     pub fn of_all(
         identity: &Identity,
-        settings: &Defaults,
+        defaults: &Defaults,
         snapshot: &Snapshot,
         history: &History,
         others: impl IntoIterator<Item = Key>,
@@ -53,7 +53,7 @@ impl Inputs {
         let unassigned: Vec<_> = unassigned.map(|key| (key, None)).collect();
         let assigned = assignments.into_iter().map(|(key, it)| (key, Some(it)));
         let all = assigned.chain(unassigned).map(|(key, assignment)| {
-            let inputs = index.inputs(&key, assignment, settings, history);
+            let inputs = index.inputs(&key, assignment, defaults, history);
             (key, inputs)
         });
         all.collect()
@@ -90,24 +90,16 @@ impl Inputs {
         let Some(summary) = observed.summary() else {
             return Served::default();
         };
-        let owner = self
-            .owner()
-            .cloned()
-            .or_else(|| Owner::in_name(&summary.name, key));
+        let named = || Owner::in_name(&summary.name, key);
+        let owner = self.owner().cloned().or_else(named);
+        let floating_ip = observed.attached().map(|ip| ip.address);
         let routed = self.assignment.iter().flat_map(Assignment::routed);
         let backends: Vec<_> = routed.flat_map(|it| it.parsed.backends()).collect();
-        let in_use = owner
-            .as_ref()
-            .map(|owner| self.usage(owner, &backends, observed).in_use());
+        let in_use = (owner.as_ref()).map(|it| self.usage(it, &backends, observed).in_use());
         Served {
             owner,
             vip_port: summary.vip_port.clone(),
-            addresses: observed
-                .attached()
-                .map(|ip| ip.address)
-                .into_iter()
-                .chain(summary.vip)
-                .collect(),
+            addresses: floating_ip.into_iter().chain(summary.vip).collect(),
             in_use: in_use.unwrap_or_default(),
         }
     }
@@ -131,9 +123,7 @@ impl Inputs {
     pub fn edited_since(&self, old: &Self) -> Vec<Name> {
         let before: HashMap<_, _> = old.ingresses().map(|it| (it.name(), &it.parsed)).collect();
         let is_edited = |now: &&ParsedIngress| {
-            before
-                .get(&now.ingress.name)
-                .is_none_or(|then| !asks_the_same(then, now))
+            (before.get(now.name())).is_none_or(|then| !asks_the_same(then, now))
         };
         let edited = self.ingresses().map(|it| &it.parsed).filter(is_edited);
         edited.map(|it| it.ingress.name.clone()).collect()
@@ -165,22 +155,17 @@ impl Inputs {
         needed: &'a [ManagedService],
         pools: &'a [Pool],
     ) -> impl Iterator<Item = (&'a Name, &'a Arc<Service>)> {
-        let in_use = |port| {
-            let mut members = pools.iter().flat_map(|pool| &pool.members);
-            members.any(|member| member.address.port() == port)
-        };
-        self.resources
-            .services
-            .iter()
-            .filter(move |(name, service)| {
-                service.managed_for.as_deref() == Some(key.as_str())
-                    && needed.iter().all(|managed| managed.name != **name)
-                    && !service
-                        .ports
-                        .iter()
-                        .filter_map(|port| port.node_port)
-                        .any(in_use)
-            })
+        let members = pools.iter().flat_map(|pool| &pool.members);
+        let in_use = move |port| members.clone().any(|it| it.address.port() == port);
+        (self.resources.services.iter()).filter(move |(name, service)| {
+            service.managed_for.as_deref() == Some(key.as_str())
+                && needed.iter().all(|managed| managed.name != **name)
+                && !service
+                    .ports
+                    .iter()
+                    .flat_map(|it| it.node_port)
+                    .any(&in_use)
+        })
     }
 }
 
@@ -214,32 +199,25 @@ impl<'a> Index<'a> {
         assignments: &BTreeMap<Key, Assignment>,
     ) -> Self {
         let resources = &snapshot.resources;
-        let managed_services = resources
-            .services
-            .iter()
-            .filter_map(|(name, it)| Some((it.managed_for.as_deref()?, name)));
+        let services = resources.services.iter();
+        let managed = services.filter_map(|(name, it)| Some((it.managed_for.as_deref()?, name)));
         let routed = assignments.values().flat_map(Assignment::routed);
         let guarded = routed.filter(|it| ingress::has_guard(&it.parsed));
         let guarded = guarded.unique_by(|it| it.name()).map(|it| ParsedIngress {
             is_leaving: false,
             ..it.parsed.clone()
         });
-        let unwanted = assignments
-            .values()
+        let unwanted = (assignments.values())
             .filter(|it| it.staying().next().is_none() && it.frozen.is_empty());
-        let classes = snapshot
-            .classes
-            .values()
-            .filter(|it| it.controller == identity.controller);
+        let ours = (snapshot.classes.values()).filter(|it| it.controller == identity.controller);
+        let class_addresses = ours.filter_map(|it| ParsedClass::new(it).address());
         Self {
             resources,
             candidates: compile::candidates(&resources.nodes),
-            managed_services: managed_services.into_group_map(),
+            managed_services: managed.into_group_map(),
             guarded: guarded.into_group_map_by(|it| it.name().namespace.clone()),
             unwanted: unwanted.map(|it| it.owner.clone()).collect(),
-            class_addresses: classes
-                .filter_map(|it| ParsedClass::new(it).address())
-                .collect(),
+            class_addresses: class_addresses.collect(),
         }
     }
 
@@ -247,7 +225,7 @@ impl<'a> Index<'a> {
         &self,
         key: &Key,
         assignment: Option<Assignment>,
-        settings: &Defaults,
+        defaults: &Defaults,
         history: &History,
     ) -> Inputs {
         let (all, mut services) = (self.resources, BTreeSet::new());
@@ -258,7 +236,7 @@ impl<'a> Index<'a> {
         if let Some(assignment) = &assignment {
             let (owner, ingresses) = (&assignment.owner, &assignment.parsed());
             (services, inputs.watched) =
-                ingress::references(owner, ingresses, settings, inputs.in_use(), all);
+                ingress::references(owner, ingresses, defaults, inputs.in_use(), all);
             inputs.guarded = self.guarded(ingresses, &services);
             inputs.abandoned = self.abandoned(assignment, history);
             inputs.reserved = self.reserved(owner);
@@ -268,20 +246,13 @@ impl<'a> Index<'a> {
                 false => &all.nodes,
             });
         }
-        services.extend(
-            self.managed_services
-                .get(key.as_str())
-                .into_iter()
-                .flatten()
-                .map(|it| (*it).clone()),
-        );
+        let managed = self.managed_services.get(key.as_str());
+        services.extend(managed.into_iter().flatten().copied().cloned());
         inputs.resources.services = pick(&all.services, &services);
         inputs.resources.secrets = pick(&all.secrets, &inputs.watched.secrets);
         inputs.resources.endpoints = pick(&all.endpoints, &inputs.watched.endpoints);
-        Inputs {
-            assignment,
-            ..inputs
-        }
+        inputs.assignment = assignment;
+        inputs
     }
 
     /// The other Ingresses whose guards may hold for one of `services`.
@@ -291,10 +262,7 @@ impl<'a> Index<'a> {
         services: &BTreeSet<Name>,
     ) -> Vec<ParsedIngress> {
         let names: HashSet<_> = ingresses.iter().map(|it| &it.ingress.name).collect();
-        let namespaces = ingresses
-            .iter()
-            .map(|it| &it.ingress.name.namespace)
-            .unique();
+        let namespaces = ingresses.iter().map(|it| &it.name().namespace).unique();
         let neighbours = namespaces.filter_map(|it| self.guarded.get(it)).flatten();
         let applying = neighbours.filter(|it| {
             !names.contains(it.name())
@@ -307,19 +275,14 @@ impl<'a> Index<'a> {
     fn abandoned(&self, assignment: &Assignment, history: &History) -> BTreeMap<Key, Option<Id>> {
         let mut abandoned = BTreeMap::new();
         for assigned in assignment.staying() {
-            for placement in assigned
-                .state
-                .placements
-                .iter()
-                .filter(|it| self.unwanted.contains(&it.owner))
+            let owners = assigned.state.placements.iter().map(|it| &it.owner);
+            for key in owners
+                .filter(|it| self.unwanted.contains(it))
+                .map(Owner::key)
             {
-                let key = placement.owner.key();
                 // A tenant can write any placement, so the cloud has to confirm it.
-                let served = history
-                    .served
-                    .get(&key)
-                    .filter(|it| it.in_use.contains_key(assigned.name()));
-                if let Some(served) = served {
+                let served = history.served.get(&key);
+                if let Some(served) = served.filter(|it| it.in_use.contains_key(assigned.name())) {
                     abandoned.insert(key, served.vip_port.clone());
                 }
             }
@@ -335,22 +298,14 @@ impl<'a> Index<'a> {
 }
 
 fn pick<T: Clone>(all: &BTreeMap<Name, T>, names: &BTreeSet<Name>) -> BTreeMap<Name, T> {
-    names
-        .iter()
-        .filter_map(|name| Some((name.clone(), all.get(name)?.clone())))
-        .collect()
+    let entry = |name: &Name| Some((name.clone(), all.get(name)?.clone()));
+    names.iter().filter_map(entry).collect()
 }
 
 fn asks_the_same(a: &ParsedIngress, b: &ParsedIngress) -> bool {
     fn manifest(it: &Ingress) -> impl PartialEq {
-        (
-            &it.uid,
-            it.deleting,
-            &it.annotations,
-            &it.rules,
-            &it.default_backend,
-            &it.tls,
-        )
+        let spec = (&it.rules, &it.default_backend, &it.tls);
+        (&it.uid, it.deleting, &it.annotations, spec)
     }
     a.class == b.class
         && (Arc::ptr_eq(&a.ingress, &b.ingress) || manifest(&a.ingress) == manifest(&b.ingress))

@@ -39,12 +39,12 @@ impl Reconciler {
         snapshot: &mut Snapshot,
         listing: &Listing,
     ) -> Result<BTreeMap<Key, Inspection>, Error> {
-        let (identity, settings, now) = (&self.identity, &self.settings, Timestamp::now());
+        let (identity, defaults, now) = (&self.identity, &self.defaults, Timestamp::now());
         let mut history = History::default();
         let mut found: BTreeMap<Key, (Inputs, Cache)> = BTreeMap::new();
         for _ in 0..ROUNDS {
             let keys = listing.keys(identity);
-            let all = Inputs::of_all(identity, settings, snapshot, &history, keys, now);
+            let all = Inputs::of_all(identity, defaults, snapshot, &history, keys, now);
             if !all.values().all(Inputs::is_complete) {
                 let missing = watched(all.values());
                 let looked_up = self.cluster.look_up(&missing, &mut snapshot.resources);
@@ -136,8 +136,8 @@ impl Reconciler {
         let mut subnets = subnets.iter().map(|subnet| subnet.cidr);
         Ok(Environment {
             identity: &self.identity,
-            settings: &self.settings,
-            site: options,
+            defaults: &self.defaults,
+            create_options: options,
             retire_after: self.retire_after,
             inherits_cluster_id: self.inherits_cluster_id().await,
             project: user.project_id,

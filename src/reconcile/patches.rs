@@ -107,7 +107,7 @@ fn report(inputs: &Inputs, decision: &Decision, plan: &Plan, in_use: &InUse) -> 
         removal: removal(name),
     };
     let names = inputs.ingresses().map(|it| it.name());
-    let names = names.filter(|it| !decision.elsewhere.contains(it));
+    let names = names.filter(|it| !decision.in_other_project.contains(it));
     Report {
         load_balancer: None,
         address: plan.address,

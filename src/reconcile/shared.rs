@@ -24,7 +24,7 @@ const CREATES_AT_ONCE: usize = 4;
 /// The controller. [`Reconciler::run`] starts its workers.
 pub struct Reconciler {
     pub identity: Identity,
-    pub settings: Defaults,
+    pub defaults: Defaults,
     pub(super) create_options: CreateOptions,
     pub(super) resync_interval: Duration,
     pub(super) retire_after: Duration,
@@ -61,7 +61,7 @@ impl Reconciler {
         let batches = !octavia.provider_requires_serial_api_calls;
         Self {
             identity: config.identity(cluster_id),
-            settings: Defaults {
+            defaults: Defaults {
                 default_backend,
                 flavor_id: octavia.flavor_id.clone(),
             },

@@ -46,23 +46,16 @@ impl Warning {
 
 pub(super) fn of_plan(compiled: &Compiled, plan: &Plan, obstacles: &Obstacles) -> Vec<Warning> {
     // Of a frozen Ingress's problems, only those that close a route take effect.
-    let problems = compiled
-        .problems
-        .iter()
+    let problems = compiled.problems.iter();
+    let problems = problems
         .filter(|it| !obstacles.is_frozen(Some(&it.source)) || CLOSING.contains(&it.reason));
     let problems =
         problems.map(|it| Warning::new(Some(&it.source), it.reason.as_str(), &it.message));
-    let refusal = plan
-        .address_error
-        .iter()
-        .map(|why| Warning::new(None, "AddressRefused", why));
-    let hold = plan
-        .hold
-        .iter()
-        .filter(|it| !it.is_passing() && !obstacles.all_frozen);
+    let address = (plan.address_error.iter()).map(|why| Warning::new(None, "AddressRefused", why));
+    let hold = (plan.hold.iter()).filter(|it| !it.is_passing() && !obstacles.all_frozen);
     let hold = hold.map(|why| Warning::new(None, "Failed", why));
     let waiting = waiting_for_frozen(plan, obstacles);
-    problems.chain(refusal).chain(hold).chain(waiting).collect()
+    problems.chain(address).chain(hold).chain(waiting).collect()
 }
 
 /// Tells the Ingresses whose routes cannot be written before those of a frozen neighbour.

@@ -67,7 +67,7 @@ fn apply_directive(world: &mut World, words: &[&str]) {
             resources
                 .services
                 .insert(name(service), node_port_service(30_404));
-            world.settings.default_backend = Some((name(service), PortRef::Number(80)));
+            world.defaults.default_backend = Some((name(service), PortRef::Number(80)));
         }
         ["secret", secret, "is", fault @ ..] => {
             resources

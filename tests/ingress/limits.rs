@@ -73,7 +73,7 @@ fn only_the_ingress_that_passes_a_limit_is_refused() {
         let (_, watched) = references(
             &world.owner(),
             &world.ingresses(),
-            &world.settings,
+            &world.defaults,
             &Default::default(),
             &world.cluster.resources,
         );

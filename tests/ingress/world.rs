@@ -28,7 +28,7 @@ pub struct World {
     pub leaving: BTreeSet<Name>,
     /// By default, the one that the first Ingress asks for.
     pub owner: Option<Owner>,
-    pub settings: Defaults,
+    pub defaults: Defaults,
     pub observed: Observed,
     pub api: u16,
     pub vip_subnet: IpNet,
@@ -46,7 +46,7 @@ impl World {
             cluster,
             leaving: BTreeSet::new(),
             owner: None,
-            settings: Defaults::default(),
+            defaults: Defaults::default(),
             observed: Observed::default(),
             api: 30,
             vip_subnet: "10.0.0.0/16".parse().unwrap(),
@@ -130,7 +130,7 @@ impl World {
     pub fn translate_for(&self, ingresses: &[ParsedIngress]) -> Compiled {
         let (owner, all) = (&self.owner(), &self.cluster.resources);
         let in_use = &self.in_use(owner, ingresses);
-        let (services, watched) = references(owner, ingresses, &self.settings, in_use, all);
+        let (services, watched) = references(owner, ingresses, &self.defaults, in_use, all);
         let resources = &Resources {
             services: pick(&all.services, &services),
             nodes: Arc::clone(&all.nodes),
@@ -152,7 +152,7 @@ impl World {
         let input = Input {
             ingresses,
             guarded: &[],
-            defaults: &self.settings,
+            defaults: &self.defaults,
             former: None,
         };
         compile::compile(translate(&input, &current), &current)

@@ -223,8 +223,8 @@ impl Worker {
 
         let env = Environment {
             identity: &IDENTITY,
-            settings: &Defaults::default(),
-            site: &SITE,
+            defaults: &Defaults::default(),
+            create_options: &SITE,
             retire_after: Duration::from_millis(RETIRE_AFTER),
             inherits_cluster_id: false,
             project: "project".into(),

@@ -241,10 +241,10 @@ mod tests {
             metadata: {name: web}, spec: {ingressClassName: openstack}}";
         let snapshot = overlay::snapshot(manifest.as_bytes()).unwrap();
         let identity = Identity::new("prod", "id", "openstack");
-        let settings = Defaults::default();
+        let defaults = Defaults::default();
         let all_inputs = Inputs::of_all(
             &identity,
-            &settings,
+            &defaults,
             &snapshot,
             &History::default(),
             [],

@@ -51,10 +51,7 @@ impl Assignment {
     /// Whether the whole load balancer is frozen. One frozen Ingress stops no other, unless its
     /// routes cannot be read and the others are of its own namespace.
     pub fn is_frozen(&self) -> bool {
-        let is_unreadable = self
-            .frozen
-            .iter()
-            .any(|(it, _)| it.ingress().unreadable.is_some());
+        let is_unreadable = (self.frozen.iter()).any(|(it, _)| it.ingress().unreadable.is_some());
         !self.frozen.is_empty()
             && (self.staying().next().is_none()
                 || (is_unreadable && self.owner.namespace().is_some()))
@@ -91,9 +88,7 @@ impl Assignment {
     /// The addresses in the statuses of its Ingresses.
     pub fn published(&self) -> BTreeSet<IpAddr> {
         let addresses = self.all().flat_map(|it| &it.ingress().addresses);
-        addresses
-            .filter_map(|address| address.parse().ok())
-            .collect()
+        addresses.filter_map(|it| it.parse().ok()).collect()
     }
 
     /// Whether clients may depend on the load balancer that is there.
@@ -107,11 +102,8 @@ impl Assignment {
         }
         // The Go controller wrote no state annotation, and ours can be stripped.
         let published = self.published();
-        let attached = observed
-            .floating_ips
-            .iter()
-            .filter(|ip| observed.is_attached(ip));
-        let mut addresses = attached.map(|ip| ip.address).chain(lb.summary.vip);
+        let attached = observed.attached().map(|ip| ip.address);
+        let mut addresses = attached.into_iter().chain(lb.summary.vip);
         addresses.any(|address| published.contains(&address))
             || (lb.origin() != Origin::Created && !published.is_empty())
     }

@@ -16,7 +16,8 @@ pub(super) enum Ownership {
     Gone,
 }
 
-/// `None` if the Ingress is not ours and never was. `served` are the load balancers that have its routes.
+/// Returns `None` if the Ingress is not ours and never was. `served` are the load balancers that
+/// have its routes.
 pub(super) fn classify(
     identity: &Identity,
     snapshot: &Snapshot,
@@ -152,16 +153,13 @@ fn why_frozen(
     // An annotation that was recovered from the cloud does not tell which class the Ingress had.
     let has_class = then.asked.is_some() || then.ingress_class.is_some();
     if has_class && now.asked == then.asked.as_deref() {
+        let ours = &identity.class;
         return match &then.ingress_class {
             Some(name) => Some(format!(
                 "the IngressClass {name} is gone, or no longer selects this controller: restore it, or give the Ingress another class"
             )),
-            None => (now.matched == ClassMatch::Other).then(|| {
-                format!(
-                    "the IngressClass {} names another controller",
-                    identity.class
-                )
-            }),
+            None => (now.matched == ClassMatch::Other)
+                .then(|| format!("the IngressClass {ours} names another controller")),
         };
     }
     let is_taken_over =

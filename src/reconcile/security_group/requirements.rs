@@ -41,7 +41,7 @@ impl Requirements {
         // The Go controller's group goes once its load balancer is adopted, or no longer exists.
         let replaces = match observed.summary() {
             Some(summary) => (summary.mark()).is_some_and(|it| it.origin() != Origin::Created),
-            None => !name_taken && decision.elsewhere.is_empty(),
+            None => !name_taken && decision.in_other_project.is_empty(),
         };
         let is_held = decision.plan.hold.iter().any(|it| !it.is_passing());
         let is_served = decision.mode == Mode::Serve && !is_held;
