@@ -1,42 +1,31 @@
-//! JSON over HTTP to the API server. Every call has a deadline, and no body is logged.
+//! Sends JSON requests to the API server. Every call has a deadline, and no error quotes a body.
 
-use std::pin::Pin;
 use std::time::Duration;
 
-use futures::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
+use futures::TryFutureExt;
 use http::Method;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
-use super::error::{Error, story};
+use super::error::{Error, error_chain};
 use crate::model::selector::is_dns_name;
 
-const DEADLINE: Duration = Duration::from_secs(10);
+pub const DEADLINE: Duration = Duration::from_secs(10);
 
-/// The path of a kind, and the way to the paths of its objects.
+/// An API version and the plural of a kind. Builds the paths of collections and objects.
 #[derive(Clone, Copy)]
-pub struct Resource {
-    pub api_version: &'static str,
-    pub plural: &'static str,
-}
+pub struct Resource(pub &'static str, pub &'static str);
 
 impl Resource {
-    pub const fn new(api_version: &'static str, plural: &'static str) -> Self {
-        Self {
-            api_version,
-            plural,
-        }
-    }
-
     pub fn everywhere(self) -> String {
-        format!("{}/{}", self.root(), self.plural)
+        format!("{}/{}", self.root(), self.1)
     }
 
     pub fn within(self, namespace: &str) -> Result<String, Error> {
         let (root, namespace) = (self.root(), checked(namespace)?);
-        Ok(format!("{root}/namespaces/{namespace}/{}", self.plural))
+        Ok(format!("{root}/namespaces/{namespace}/{}", self.1))
     }
 
     pub fn object(self, namespace: &str, name: &str) -> Result<String, Error> {
@@ -44,14 +33,14 @@ impl Resource {
     }
 
     fn root(self) -> String {
-        match self.api_version {
+        match self.0 {
             "v1" => "/api/v1".to_owned(),
             grouped => format!("/apis/{grouped}"),
         }
     }
 }
 
-/// Some names are free text to the API server, such as an Ingress's `secretName`.
+/// Rejects a name that is not safe in a path. The API server accepts any text as a `secretName`.
 pub fn checked(name: &str) -> Result<&str, Error> {
     if is_dns_name(name) {
         Ok(name)
@@ -61,25 +50,14 @@ pub fn checked(name: &str) -> Result<&str, Error> {
 }
 
 #[derive(Clone)]
-pub struct Api {
-    client: kube::Client,
-}
+pub struct Api(pub kube::Client);
 
 impl Api {
-    pub fn new(client: kube::Client) -> Self {
-        Self { client }
-    }
-
-    pub fn client(&self) -> &kube::Client {
-        &self.client
-    }
-
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
-        let call = Call::new(Method::GET, path);
-        call.decode(&self.fetch(&call, Vec::new()).await?)
+        self.fetch(Call::new(Method::GET, path), Vec::new()).await
     }
 
-    /// A PATCH is a merge patch.
+    /// Sends `body` and decodes the answer. A PATCH is a merge patch.
     pub async fn send<T: DeserializeOwned>(
         &self,
         method: Method,
@@ -87,32 +65,16 @@ impl Api {
         body: &impl Serialize,
     ) -> Result<T, Error> {
         let call = Call::new(method, path);
-        let body = serde_json::to_vec(body).map_err(|error| call.failed(&error))?;
-        call.decode(&self.fetch(&call, body).await?)
+        let body = serde_json::to_vec(body).map_err(|error| call.unsent(&error))?;
+        self.fetch(call, body).await
     }
 
-    /// Like [`Api::send`], for when the answer is of no interest.
+    /// Like [`Api::send`], but discards the answer.
     pub async fn write(&self, method: Method, path: &str, body: &Value) -> Result<(), Error> {
         self.send(method, path, body).await.map(|IgnoredAny| ())
     }
 
-    /// Opens an answer that comes line by line. The caller sets the deadlines.
-    pub async fn lines(&self, call: &Call) -> Result<Lines, Error> {
-        self.open(call, Vec::new()).await.map(Lines)
-    }
-
-    async fn fetch(&self, call: &Call, body: Vec<u8>) -> Result<Vec<u8>, Error> {
-        call.within(DEADLINE, async {
-            let mut answer = Vec::new();
-            let mut stream = self.open(call, body).await?;
-            let read = stream.read_to_end(&mut answer).await;
-            read.map_err(|error| call.failed(&error))?;
-            Ok(answer)
-        })
-        .await
-    }
-
-    async fn open(&self, call: &Call, body: Vec<u8>) -> Result<Body, Error> {
+    async fn fetch<T: DeserializeOwned>(&self, call: Call, body: Vec<u8>) -> Result<T, Error> {
         let content_type = match call.method {
             Method::PATCH => "application/merge-patch+json",
             _ => "application/json",
@@ -123,29 +85,13 @@ impl Api {
             .header(ACCEPT, "application/json")
             .header(CONTENT_TYPE, content_type)
             .body(body)
-            .map_err(|error| call.failed(&error))?;
-        match self.client.request_stream(request).await {
-            Ok(stream) => Ok(Box::pin(stream)),
-            Err(kube::Error::Api(status)) => Err(call.refused(status.code, status.message)),
-            Err(error) => Err(call.failed(&error)),
-        }
+            .map_err(|error| call.unsent(&error))?;
+        let answer = self.0.request(request).map_err(|error| call.failed(error));
+        call.within(DEADLINE, answer).await
     }
 }
 
-type Body = Pin<Box<dyn AsyncBufRead + Send>>;
-
-pub struct Lines(Body);
-
-impl Lines {
-    /// `None` at the end.
-    pub async fn next(&mut self) -> std::io::Result<Option<Vec<u8>>> {
-        let mut line = Vec::new();
-        self.0.read_until(b'\n', &mut line).await?;
-        Ok(line.ends_with(b"\n").then_some(line))
-    }
-}
-
-/// One request, and the errors that name it.
+/// The method and URL of one request. Builds the errors that name the request.
 pub struct Call {
     method: Method,
     target: String,
@@ -169,12 +115,17 @@ impl Call {
         })?
     }
 
-    pub fn decode<T: DeserializeOwned>(&self, json: &[u8]) -> Result<T, Error> {
-        serde_json::from_slice(json).map_err(|error| Error::Decode {
-            call: self.name(),
-            // serde's own words quote the input.
-            cause: format!("unexpected text at column {}", error.column()),
-        })
+    pub fn failed(&self, error: kube::Error) -> Error {
+        let cause = match error {
+            // kube reads a watch event that it cannot decode as a Status without a code.
+            kube::Error::Api(status) if status.code == 0 => "not a watch event".to_owned(),
+            kube::Error::Api(status) => return self.refused(status.code, status.message),
+            // serde's message is left out, as it quotes the input.
+            kube::Error::SerdeError(at) => format!("unexpected text at column {}", at.column()),
+            other => return self.unsent(&other),
+        };
+        let call = self.name();
+        Error::Decode { call, cause }
     }
 
     pub fn refused(&self, status: u16, message: String) -> Error {
@@ -185,14 +136,14 @@ impl Call {
         }
     }
 
-    pub fn failed(&self, error: &dyn std::error::Error) -> Error {
+    pub fn unsent(&self, error: &dyn std::error::Error) -> Error {
         Error::Send {
             call: self.name(),
-            cause: story(error),
+            cause: error_chain(error),
         }
     }
 
-    /// Without the query, so that one fault reads the same each time.
+    /// The method and path. The query is left out, so that a repeated fault has the same text.
     fn name(&self) -> String {
         let path = self.target.split('?').next().unwrap_or_default();
         format!("{} {path}", self.method)

@@ -1,20 +1,26 @@
-//! Finding the API server, and learning what it serves.
+//! Connects to the API server, and discovers which APIs it serves.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderValue;
 use http::header::USER_AGENT;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
-use serde::Deserialize;
+use serde_json::Value;
+use tokio::time::sleep;
 
 use super::api::Api;
-use super::error::{Error, found, story};
-use crate::config::Kubernetes;
+use super::error::{Error, error_chain, found};
+use super::wire::Object;
+use crate::config::{Config, Kubernetes};
+use crate::model::selector::Selector;
 
+pub const NAME: &str = env!("CARGO_PKG_NAME");
 const AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const REDISCOVER_EVERY: Duration = Duration::from_secs(120);
 
-/// Views of the same objects, the preferred one first.
+/// The API versions that serve the same Ingresses, the preferred one first.
 const INGRESS_APIS: [&str; 3] = [
     "networking.k8s.io/v1",
     "networking.k8s.io/v1beta1",
@@ -22,7 +28,58 @@ const INGRESS_APIS: [&str; 3] = [
 ];
 pub const SLICE_API: &str = "discovery.k8s.io/v1";
 
-pub async fn client(settings: &Kubernetes) -> Result<kube::Client, Error> {
+/// A connection to one cluster. Clones share it, and count as one candidate for the Lease.
+#[derive(Clone)]
+pub struct Cluster {
+    pub(super) api: Api,
+    pub(super) served: ServedApis,
+    pub(super) node_selector: Arc<Selector>,
+    /// The pod's namespace, or kube-system outside a pod.
+    pub(super) lease_namespace: Arc<str>,
+    /// The name of this process in the Lease.
+    pub(super) identity: Arc<str>,
+}
+
+impl Cluster {
+    /// Builds the client and runs discovery. An error is worth a retry unless [`Error::is_config`].
+    pub async fn connect(config: &Config) -> Result<Self, Error> {
+        let selector = config.ingress.node_selector.clone();
+        let api = Api(client(&config.kubernetes).await?);
+        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| NAME.to_owned());
+        let namespace = kube::Config::incluster().map(|pod| pod.default_namespace);
+        Ok(Self {
+            served: ServedApis::discover(&api).await?,
+            api,
+            node_selector: selector.unwrap_or_else(Selector::default_for_nodes).into(),
+            lease_namespace: namespace.as_deref().unwrap_or("kube-system").into(),
+            identity: format!("{host}_{:016x}", fastrand::u64(..)).into(),
+        })
+    }
+
+    /// Waits until an upgrade of the control plane has changed the APIs to use.
+    pub async fn upgraded(&self) {
+        loop {
+            sleep(REDISCOVER_EVERY).await;
+            let discovered = ServedApis::discover(&self.api).await;
+            if discovered.is_ok_and(|served| served != self.served) {
+                return;
+            }
+        }
+    }
+
+    /// The `apiVersion` under which Ingresses are read and written.
+    pub fn ingress_api(&self) -> &str {
+        self.served.ingresses
+    }
+
+    /// Reads the UID of the kube-system namespace.
+    pub async fn cluster_id(&self) -> Result<String, Error> {
+        let namespace: Object = self.api.get("/api/v1/namespaces/kube-system").await?;
+        Ok(namespace.metadata.uid)
+    }
+}
+
+async fn client(settings: &Kubernetes) -> Result<kube::Client, Error> {
     let mut config = match (&settings.kubeconfig, &settings.api_host) {
         (Some(path), host) => {
             let file = Kubeconfig::read_from(path);
@@ -36,7 +93,7 @@ pub async fn client(settings: &Kubernetes) -> Result<kube::Client, Error> {
         }
         (None, Some(host)) => {
             let url = url(host, "http")?;
-            // The pod's token travels only under TLS, to a server that the cluster's CA vouches for.
+            // The pod's token is sent only over TLS, to a server that the cluster's CA signed.
             let secure = url.scheme_str() == Some("https");
             let in_cluster = kube::Config::incluster().ok().filter(|_| secure);
             let mut config = in_cluster.unwrap_or_else(|| kube::Config::new(url.clone()));
@@ -54,10 +111,10 @@ pub async fn client(settings: &Kubernetes) -> Result<kube::Client, Error> {
         },
     };
     config.connect_timeout = Some(CONNECT_TIMEOUT);
-    // Callers retry, and know how long they can wait.
+    // kube's retries are off, as each caller has its own retries and deadline.
     config.default_retry = false;
     (config.headers).push((USER_AGENT, HeaderValue::from_static(AGENT)));
-    kube::Client::try_from(config).map_err(|error| Error::Configure(story(&error)))
+    kube::Client::try_from(config).map_err(|error| Error::Configure(error_chain(&error)))
 }
 
 async fn load(file: Result<Kubeconfig, KubeconfigError>) -> Result<kube::Config, String> {
@@ -67,14 +124,14 @@ async fn load(file: Result<Kubeconfig, KubeconfigError>) -> Result<kube::Config,
             Some(at) => format!("line {} is not valid in a kubeconfig", at.line()),
             None => "the file is not a kubeconfig".to_owned(),
         },
-        other => story(&other),
+        other => error_chain(&other),
     };
     kube::Config::from_custom_kubeconfig(file.map_err(explain)?, &KubeConfigOptions::default())
         .await
         .map_err(explain)
 }
 
-/// As for the Go controller, `host:port` will do.
+/// Parses `kubernetes.api-host`. A bare `host:port` is accepted, as in the Go controller.
 fn url(host: &str, default_scheme: &str) -> Result<http::Uri, Error> {
     let parsed = if host.contains("://") {
         host.parse()
@@ -84,52 +141,33 @@ fn url(host: &str, default_scheme: &str) -> Result<http::Uri, Error> {
     parsed.map_err(|error| Error::Configure(format!("kubernetes.api-host: {error}")))
 }
 
-pub fn own_namespace() -> String {
-    kube::Config::incluster().map_or_else(|_| "kube-system".into(), |pod| pod.default_namespace)
-}
-
-/// The APIs in use, among those that depend on the release.
+/// The APIs to use for the kinds whose API depends on the Kubernetes release.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Served {
+pub struct ServedApis {
     pub ingresses: &'static str,
     pub classes: Option<&'static str>,
     pub endpoint_slices: bool,
 }
 
-impl Served {
-    pub async fn discover(api: &Api) -> Result<Self, Error> {
-        let endpoint_slices = Resources::of(api, SLICE_API).await?.has("endpointslices");
+impl ServedApis {
+    async fn discover(api: &Api) -> Result<Self, Error> {
+        let resources = async |version| found(api.get(&format!("/apis/{version}")).await);
+        let has = |list: &Option<Value>, plural: &str| {
+            let resources = list.iter().filter_map(|it| it["resources"].as_array());
+            resources.flatten().any(|it| it["name"] == plural)
+        };
+        let endpoint_slices = has(&resources(SLICE_API).await?, "endpointslices");
         for version in INGRESS_APIS {
             // Kubernetes 1.18 serves networking.k8s.io/v1, but only for NetworkPolicy.
-            let resources = Resources::of(api, version).await?;
-            if resources.has("ingresses") {
+            let list = resources(version).await?;
+            if has(&list, "ingresses") {
                 return Ok(Self {
                     ingresses: version,
-                    classes: resources.has("ingressclasses").then_some(version),
+                    classes: has(&list, "ingressclasses").then_some(version),
                     endpoint_slices,
                 });
             }
         }
         Err(Error::NoIngressApi)
-    }
-}
-
-#[derive(Default, Deserialize)]
-struct Resources {
-    resources: Option<Vec<Named>>,
-}
-
-#[derive(Deserialize)]
-struct Named {
-    name: String,
-}
-
-impl Resources {
-    async fn of(api: &Api, version: &str) -> Result<Self, Error> {
-        found(api.get(&format!("/apis/{version}")).await).map(Option::unwrap_or_default)
-    }
-
-    fn has(&self, plural: &str) -> bool {
-        self.resources.iter().flatten().any(|it| it.name == plural)
     }
 }

@@ -5,12 +5,11 @@ use itertools::Itertools;
 use super::overlay;
 use crate::model::Name;
 
-/// Each message is the whole story, causes included. A `call` is a method and a path.
+/// A failed Kubernetes call. The message includes the causes. A `call` is a method and a path.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot set up the Kubernetes client: {0}")]
     Configure(String),
-
     #[error("the Kubernetes API server serves no Ingress API")]
     NoIngressApi,
     #[error("{call}: cannot reach the Kubernetes API server: {cause}")]
@@ -27,19 +26,19 @@ pub enum Error {
     Decode { call: String, cause: String },
     #[error("{0:?} is not a valid name in Kubernetes")]
     BadName(String),
-    #[error("the Service {0} exists and is not our NodePort twin: rename or delete it")]
-    NotTwin(Name),
+    #[error("the Service {0} has the name of a managed Service, but is not ours: rename it")]
+    NotManaged(Name),
     #[error(transparent)]
     Manifests(overlay::Error),
 }
 
 impl Error {
-    /// Retrying cannot help.
+    /// True if the config is at fault, so that a retry cannot help.
     pub fn is_config(&self) -> bool {
         matches!(self, Self::Configure(_))
     }
 
-    /// The object changed since it was read.
+    /// True if the object has changed since it was read.
     pub fn is_conflict(&self) -> bool {
         self.status() == Some(409)
     }
@@ -52,7 +51,7 @@ impl Error {
         }
     }
 
-    /// Why the objects that were asked for are not to be had, unless this may be a passing fault.
+    /// The reason, if we may not read the objects. `None` for a fault that may pass.
     pub(super) fn denial(&self) -> Option<String> {
         match self {
             Self::Refused {
@@ -74,16 +73,13 @@ pub(super) fn found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
     }
 }
 
-/// An error and its causes. kube's errors both quote their cause and return it.
-pub(super) fn story(error: &dyn std::error::Error) -> String {
+/// Joins an error and its causes. kube's errors quote their cause too, so repeats are left out.
+pub(super) fn error_chain(error: &dyn std::error::Error) -> String {
     std::iter::successors(Some(error), |error| error.source())
         .map(ToString::to_string)
-        .coalesce(|outer, inner| {
-            if outer.contains(&inner) {
-                Ok(outer)
-            } else {
-                Err((outer, inner))
-            }
+        .coalesce(|outer, inner| match outer.contains(&inner) {
+            true => Ok(outer),
+            false => Err((outer, inner)),
         })
         .join(": ")
 }

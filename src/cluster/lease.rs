@@ -1,4 +1,4 @@
-//! Leader election on a Lease.
+//! Elects a leader with a Lease.
 //!
 //! No two clocks are compared. A standby takes over once it has itself seen the Lease unchanged for
 //! the Lease's duration. The leader stops well before that, counting from when it began its last
@@ -21,13 +21,13 @@ use super::Cluster;
 use super::api::{Call, Resource, checked};
 use super::error::{Error, found};
 
-const LEASES: Resource = Resource::new("coordination.k8s.io/v1", "leases");
+const LEASES: Resource = Resource("coordination.k8s.io/v1", "leases");
 
 const DURATION_SECONDS: i32 = 15;
 const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
-const ASK_EVERY: Duration = Duration::from_secs(1);
-/// Short enough that a dead connection leaves time to try another.
+const RETRY_EVERY: Duration = Duration::from_secs(1);
+/// The deadline for one attempt. It is short, so that a dead connection leaves time for another.
 const ATTEMPT_LIMIT: Duration = Duration::from_secs(3);
 const RESIGN_LIMIT: Duration = Duration::from_secs(2);
 
@@ -36,7 +36,7 @@ impl Cluster {
     /// and returns `None`. Tasks that `work` spawns are not stopped.
     pub async fn lead<T>(&self, lease_name: &str, work: impl Future<Output = T>) -> Option<T> {
         let mut candidate = Candidate::new(&self.identity);
-        campaign(async || self.claim(lease_name, &mut candidate).await, work).await
+        run_as_leader(async || self.claim(lease_name, &mut candidate).await, work).await
     }
 
     /// Frees the Lease if we hold it, so that a standby need not wait. Stop the work first.
@@ -44,7 +44,7 @@ impl Cluster {
         let resigning = async {
             loop {
                 match self.release(lease_name).await {
-                    // A renewal that was given up on has landed after all.
+                    // A renewal that timed out has been applied after all.
                     Err(error) if error.is_conflict() => {}
                     outcome => return outcome,
                 }
@@ -56,13 +56,14 @@ impl Cluster {
         }
     }
 
-    /// Who is renewing the Lease now. One that was left held has to be watched until it expires.
+    /// Returns the process that is renewing the Lease. If a holder died without freeing the Lease,
+    /// this waits until the Lease expires.
     pub async fn leader(&self, lease_name: &str) -> Result<Option<String>, Error> {
         let first = self.leases_named(lease_name).await?;
         let began = Instant::now();
         let term = Duration::from_secs(DURATION_SECONDS.unsigned_abs().into());
         while first.iter().any(|lease| holder(lease).is_some()) && began.elapsed() < term {
-            sleep(ASK_EVERY).await;
+            sleep(RETRY_EVERY).await;
             let now = self.leases_named(lease_name).await?;
             let mut renewed = now.iter().filter(|lease| !first.contains(lease));
             if let Some(leader) = renewed.find_map(holder) {
@@ -72,13 +73,13 @@ impl Cluster {
         Ok(None)
     }
 
-    /// From outside the cluster there is no telling which namespace the controller is in.
+    /// Finds the Lease in any namespace, as a command outside the cluster does not know the pod's.
     async fn leases_named(&self, name: &str) -> Result<Vec<Lease>, Error> {
         let (all, name) = (LEASES.everywhere(), checked(name)?);
         let anywhere = format!("{all}?fieldSelector=metadata.name%3D{name}");
         match self.api.get::<List<Lease>>(&anywhere).await {
             Err(error) if error.status() == Some(403) => {
-                let own = LEASES.object(&self.own_namespace, name)?;
+                let own = LEASES.object(&self.lease_namespace, name)?;
                 Ok(found(self.api.get(&own).await)?.into_iter().collect())
             }
             list => Ok(list?.items),
@@ -86,7 +87,7 @@ impl Cluster {
     }
 
     async fn release(&self, name: &str) -> Result<(), Error> {
-        let path = LEASES.object(&self.own_namespace, name)?;
+        let path = LEASES.object(&self.lease_namespace, name)?;
         let lease: Option<Lease> = found(self.api.get(&path).await)?;
         if let Some(mut lease) = lease.filter(|lease| holder(lease) == Some(&self.identity)) {
             lease.spec.get_or_insert_default().holder_identity = None;
@@ -95,21 +96,21 @@ impl Cluster {
         Ok(())
     }
 
-    /// Takes or renews the Lease, if that is our right.
+    /// Takes or renews the Lease, unless another process holds it.
     async fn claim(&self, name: &str, candidate: &mut Candidate<'_>) -> Result<Claim, Error> {
-        let path = LEASES.object(&self.own_namespace, name)?;
+        let path = LEASES.object(&self.lease_namespace, name)?;
         let attempt = async {
             let lease: Option<Lease> = found(self.api.get(&path).await)?;
-            if let Some(rival) = candidate.rival(lease.as_ref()) {
-                return Ok(Claim::HeldBy(rival.to_owned()));
+            if let Some(other) = candidate.observe(lease.as_ref()) {
+                return Ok(Claim::HeldBy(other.to_owned()));
             }
             let (method, path) = match lease {
                 Some(_) => (Method::PUT, path.clone()),
-                None => (Method::POST, LEASES.within(&self.own_namespace)?),
+                None => (Method::POST, LEASES.within(&self.lease_namespace)?),
             };
             let mut lease = lease.unwrap_or_default();
             lease.metadata.name = Some(name.to_owned());
-            sign(lease.spec.get_or_insert_default(), &self.identity);
+            renew(lease.spec.get_or_insert_default(), &self.identity);
             let _: Lease = self.api.send(method, &path, &lease).await?;
             Ok(Claim::Ours)
         };
@@ -123,7 +124,7 @@ enum Claim {
     HeldBy(String),
 }
 
-async fn campaign<T>(
+async fn run_as_leader<T>(
     mut claim: impl AsyncFnMut() -> Result<Claim, Error>,
     work: impl Future<Output = T>,
 ) -> Option<T> {
@@ -134,7 +135,7 @@ async fn campaign<T>(
         (!left.is_zero()).then_some(left)
     };
     let mut work = pin!(work);
-    // A process that was paused wakes with its timers still to fire, so ask the clock itself.
+    // The clock is read at each poll, as a process that was paused resumes before its timers fire.
     let guarded = poll_fn(|context| match time_left() {
         Some(_) => work.as_mut().poll(context).map(Some),
         None => Poll::Ready(None),
@@ -152,7 +153,7 @@ async fn campaign<T>(
                 Ok(Claim::HeldBy(_)) => return None,
                 Err(error) => {
                     tracing::warn!(%error, "Cannot renew the Lease");
-                    pause = ASK_EVERY;
+                    pause = RETRY_EVERY;
                 }
             }
         }
@@ -168,24 +169,24 @@ async fn campaign<T>(
     outcome
 }
 
-/// Returns when the successful attempt began.
+/// Retries until the Lease is ours, and returns the time at which the successful attempt began.
 async fn acquire(claim: &mut impl AsyncFnMut() -> Result<Claim, Error>) -> Instant {
-    let mut told = String::new();
-    let mut is_news = |text: String| std::mem::replace(&mut told, text) != told;
+    let mut logged = String::new();
+    let mut log_once = |text: String| std::mem::replace(&mut logged, text) != logged;
     loop {
         let began = Instant::now();
         match claim().await {
             Ok(Claim::Ours) => return began,
-            Ok(Claim::HeldBy(leader)) if is_news(leader.clone()) => {
+            Ok(Claim::HeldBy(leader)) if log_once(leader.clone()) => {
                 tracing::info!(leader, "Standing by");
             }
             // A conflict only means that another candidate was quicker.
-            Err(error) if !error.is_conflict() && is_news(error.to_string()) => {
+            Err(error) if !error.is_conflict() && log_once(error.to_string()) => {
                 tracing::warn!(%error, "Cannot take the Lease");
             }
             Ok(_) | Err(_) => {}
         }
-        sleep(ASK_EVERY).await;
+        sleep(RETRY_EVERY).await;
     }
 }
 
@@ -194,7 +195,7 @@ fn holder(lease: &Lease) -> Option<&str> {
     holder.filter(|holder| !holder.is_empty())
 }
 
-fn sign(spec: &mut LeaseSpec, identity: &str) {
+fn renew(spec: &mut LeaseSpec, identity: &str) {
     let now = Some(MicroTime(Timestamp::now()));
     if spec.holder_identity.as_deref() != Some(identity) {
         spec.holder_identity = Some(identity.to_owned());
@@ -211,7 +212,7 @@ struct Candidate<'a> {
     seen: Option<Lease>,
     /// The latest moment at which the holder in `seen` can have renewed.
     seen_since: Instant,
-    vanished: bool,
+    deleted: bool,
 }
 
 impl<'a> Candidate<'a> {
@@ -220,19 +221,19 @@ impl<'a> Candidate<'a> {
             identity,
             seen: None,
             seen_since: Instant::now(),
-            vanished: false,
+            deleted: false,
         }
     }
 
-    /// Who else may still be leading, given what a read has just returned. The holder of a Lease
-    /// that was deleted does not know yet, and so keeps its term.
-    fn rival(&mut self, lease: Option<&Lease>) -> Option<&str> {
-        let changed = lease.map_or(!self.vanished, |lease| self.seen.as_ref() != Some(lease));
+    /// Records the Lease that was just read, and returns the other process that may still lead. The
+    /// holder of a deleted Lease has not noticed yet, so it keeps its full duration.
+    fn observe(&mut self, lease: Option<&Lease>) -> Option<&str> {
+        let changed = lease.map_or(!self.deleted, |lease| self.seen.as_ref() != Some(lease));
         if changed {
             self.seen_since = Instant::now();
             self.seen = lease.cloned().or(self.seen.take());
         }
-        self.vanished = lease.is_none();
+        self.deleted = lease.is_none();
         let seen = self.seen.as_ref()?;
         let seconds = seen.spec.as_ref()?.lease_duration_seconds;
         let term = Duration::from_secs(seconds.unwrap_or(DURATION_SECONDS).unsigned_abs().into());

@@ -1,4 +1,4 @@
-//! Manifests as model objects, without an API server.
+//! Reads manifests into model objects, without an API server.
 //!
 //! Input is YAML or JSON, with any number of documents and Lists.
 
@@ -11,12 +11,12 @@ use super::wire::{self, Object, SERVICE_NAME_LABEL};
 use crate::model::selector::Selector;
 use crate::model::{Ingress, Name, Service, ServiceKind, Snapshot};
 
-/// Stands for a node port that the API server has yet to choose.
+/// The placeholder for a node port that the API server has yet to choose.
 pub const UNALLOCATED_NODE_PORT: u16 = 0;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// Without the parser's words, which may quote a Secret.
+    /// The parser's message is left out, as it may quote a Secret.
     #[error("not valid YAML or JSON{}", .line.map(|n| format!(" at line {n}")).unwrap_or_default())]
     Parse { line: Option<u64> },
     #[error("cannot read {kind} {name:?}: {cause}")]
@@ -27,8 +27,8 @@ pub enum Error {
     },
 }
 
-/// A cluster that holds exactly these manifests, Nodes and endpoints included. Nodes are judged by
-/// the default selector, and the default namespace is `default`.
+/// Builds a snapshot of exactly these manifests, Nodes and endpoints included. It uses the default
+/// node selector, and the namespace `default`.
 pub fn snapshot(manifests: &[u8]) -> Result<Snapshot, Error> {
     read(manifests, "default", Timestamp::default())
 }
@@ -45,7 +45,7 @@ pub fn apply(
     let names = new.ingresses.keys().cloned().collect();
     for (name, mut ingress) in new.ingresses {
         if let Some(old) = snapshot.ingresses.get(&name) {
-            keep_history(Arc::make_mut(&mut ingress), old);
+            keep_server_fields(Arc::make_mut(&mut ingress), old);
         }
         snapshot.ingresses.insert(name, ingress);
     }
@@ -65,7 +65,7 @@ pub fn apply(
     Ok(names)
 }
 
-fn keep_history(ingress: &mut Ingress, old: &Ingress) {
+fn keep_server_fields(ingress: &mut Ingress, old: &Ingress) {
     ingress.uid.clone_from(&old.uid);
     ingress.resource_version.clone_from(&old.resource_version);
     ingress.created = old.created;
@@ -75,7 +75,7 @@ fn keep_history(ingress: &mut Ingress, old: &Ingress) {
     ingress.addresses.clone_from(&old.addresses);
 }
 
-/// Fills in what the API server would.
+/// Fills in the UID and node ports, as the API server would.
 fn allocate(service: &mut Service, old: Option<&Service>) {
     if let Some(old) = old {
         service.uid.clone_from(&old.uid);
@@ -109,7 +109,7 @@ fn read(manifests: &[u8], namespace: &str, now: Timestamp) -> Result<Snapshot, E
     Ok(snapshot)
 }
 
-/// To the API server, a key without a value is absent. Templates leave many.
+/// Removes keys without a value, which the API server treats as absent. Templates leave many.
 fn drop_nulls(json: &mut Value) {
     match json {
         Value::Object(fields) => {
@@ -121,31 +121,14 @@ fn drop_nulls(json: &mut Value) {
     }
 }
 
-#[derive(Clone, Copy)]
-enum Kind {
-    Ingress,
-    IngressClass,
-    Service,
-    Secret,
-    Node,
-    Endpoints,
-    EndpointSlice,
-}
-
-impl Kind {
-    /// The group matters: Knative, for one, has a Service and an Ingress of its own.
-    fn of(api_version: &str, kind: &str) -> Option<Self> {
-        let group = api_version.split_once('/').map_or("", |(group, _)| group);
-        Some(match (group, kind) {
-            ("networking.k8s.io" | "extensions", "Ingress") => Self::Ingress,
-            ("networking.k8s.io", "IngressClass") => Self::IngressClass,
-            ("", "Service") => Self::Service,
-            ("", "Secret") => Self::Secret,
-            ("", "Node") => Self::Node,
-            ("", "Endpoints") => Self::Endpoints,
-            ("discovery.k8s.io", "EndpointSlice") => Self::EndpointSlice,
-            _ => return None,
-        })
+/// Whether the model has this kind. The group matters, as Knative has its own Service and Ingress.
+fn is_modelled(api_version: &str, kind: &str) -> bool {
+    match api_version.split_once('/').map_or("", |(group, _)| group) {
+        "" => matches!(kind, "Service" | "Secret" | "Node" | "Endpoints"),
+        "networking.k8s.io" => matches!(kind, "Ingress" | "IngressClass"),
+        "extensions" => kind == "Ingress",
+        "discovery.k8s.io" => kind == "EndpointSlice",
+        _ => false,
     }
 }
 
@@ -166,18 +149,18 @@ impl Reader<'_> {
         };
         let (kind, name) = (text("/kind"), text("/metadata/name"));
         let api_version = text("/apiVersion");
-        let outcome = match Kind::of(&api_version, &kind) {
+        let outcome = match is_modelled(&api_version, &kind) {
             _ if api_version.is_empty() && !kind.is_empty() => Err("it has no apiVersion".into()),
-            None => Ok(()),
-            Some(_) if name.is_empty() => Err("it has no metadata.name".into()),
-            Some(known) => serde_json::from_value(document)
-                .and_then(|object| self.insert(known, object))
+            false => Ok(()),
+            true if name.is_empty() => Err("it has no metadata.name".into()),
+            true => serde_json::from_value(document)
+                .and_then(|object| self.insert(&kind, object))
                 .map_err(|error| error.to_string()),
         };
         outcome.map_err(|cause| Error::Decode { kind, name, cause })
     }
 
-    fn insert(&mut self, kind: Kind, mut object: Object) -> serde_json::Result<()> {
+    fn insert(&mut self, kind: &str, mut object: Object) -> serde_json::Result<()> {
         let metadata = &mut object.metadata;
         if metadata.namespace.is_empty() {
             self.namespace.clone_into(&mut metadata.namespace);
@@ -186,30 +169,30 @@ impl Reader<'_> {
         let mut name = metadata.full_name();
         let resources = &mut self.snapshot.resources;
         match kind {
-            Kind::Ingress => {
+            "Ingress" => {
                 let ingress = wire::ingress(object);
                 self.snapshot.ingresses.insert(name, ingress.into());
             }
-            Kind::IngressClass => {
+            "IngressClass" => {
                 let class = wire::class(object)?;
                 self.snapshot.classes.insert(name.name, class.into());
             }
-            Kind::Service => {
+            "Service" => {
                 let service = wire::service(object)?;
                 resources.services.insert(name, service.into());
             }
-            Kind::Secret => {
-                resources.secrets.insert(name, wire::pair(&object));
+            "Secret" => {
+                resources.secrets.insert(name, wire::key_pair(&object));
             }
-            Kind::Node => {
+            "Node" => {
                 let node = wire::node(object, &Selector::default_for_nodes())?;
                 Arc::make_mut(&mut resources.nodes).push(node);
             }
-            Kind::Endpoints => {
+            "Endpoints" => {
                 let endpoints = wire::merge_endpoints([&wire::endpoints(object)?]);
                 resources.endpoints.insert(name, Ok(endpoints.into()));
             }
-            Kind::EndpointSlice => {
+            "EndpointSlice" => {
                 name.name = (metadata.labels.remove(SERVICE_NAME_LABEL)).unwrap_or(name.name);
                 let slice = wire::endpoint_slice(object)?;
                 let others = resources.endpoints.remove(&name).and_then(Result::ok);
@@ -217,6 +200,7 @@ impl Reader<'_> {
                     wire::merge_endpoints(others.as_deref().into_iter().chain([&slice]));
                 resources.endpoints.insert(name, Ok(endpoints.into()));
             }
+            _ => {}
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Everything that RBAC must allow us.
+//! Lists the RBAC permissions that the controller needs, and checks them.
 
 use http::Method;
 use serde_json::{Value, json};
@@ -7,15 +7,15 @@ use super::{Cluster, Error};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Permission {
-    /// Empty for the core group.
+    /// The API group, which is empty for the core group.
     pub group: &'static str,
     pub resource: &'static str,
     pub subresource: Option<&'static str>,
     pub verbs: &'static [&'static str],
     pub scope: Scope,
-    /// What does not work without it.
+    /// The feature that needs this permission.
     pub needed_for: &'static str,
-    /// An install may withhold it on purpose.
+    /// True if an installation may leave the permission out on purpose.
     pub optional: bool,
 }
 
@@ -25,7 +25,7 @@ pub enum Scope {
     Everywhere,
     /// The cluster-wide object of this name.
     Named(&'static str),
-    /// Our Lease, in [`Cluster::lease_namespace`].
+    /// Our Lease, in the pod's namespace.
     Lease,
 }
 
@@ -33,7 +33,8 @@ const REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 const NETWORKING: &str = "networking.k8s.io";
 const READ: &[&str] = &["list", "watch"];
 
-/// On any cluster. [`Cluster::permissions`] has those for one.
+/// The permissions for all Kubernetes releases. [`Cluster::permissions`] picks those of one
+/// cluster.
 pub const PERMISSIONS: &[Permission] = &[
     ingresses(NETWORKING),
     status(NETWORKING),
@@ -47,7 +48,7 @@ pub const PERMISSIONS: &[Permission] = &[
     allow("discovery.k8s.io", "endpointslices", READ, ENDPOINTS),
     Permission {
         optional: true,
-        ..allow("", "services", &["create", "patch", "delete"], TWINS)
+        ..allow("", "services", &["create", "patch", "delete"], MANAGED)
     },
     allow("", "events", &["create", "patch"], "events"),
     Permission {
@@ -61,7 +62,7 @@ pub const PERMISSIONS: &[Permission] = &[
 ];
 
 const ENDPOINTS: &str = "target-type: pod and externalTrafficPolicy: Local";
-const TWINS: &str = "target-type: managed-node-port";
+const MANAGED: &str = "target-type: managed-node-port";
 const LEASE: &[&str] = &["get", "create", "update"];
 
 const fn ingresses(group: &'static str) -> Permission {
@@ -116,11 +117,11 @@ impl Cluster {
         for &verb in permission.verbs {
             let (namespace, name) = match permission.scope {
                 Scope::Everywhere => ("", ""),
-                // To RBAC, a namespace lies within itself.
+                // RBAC treats a Namespace object as being inside that namespace.
                 Scope::Named(name) => (name, name),
                 // A create has no name yet when it is authorised.
-                Scope::Lease if verb == "create" => (self.lease_namespace(), ""),
-                Scope::Lease => (self.lease_namespace(), lease_name),
+                Scope::Lease if verb == "create" => (&*self.lease_namespace, ""),
+                Scope::Lease => (&*self.lease_namespace, lease_name),
             };
             let review = json!({"spec": {"resourceAttributes": {
                 "verb": verb,

@@ -1,33 +1,32 @@
-//! One-off reads, which go past every cache.
+//! Reads objects once, straight from the API server and without the watches.
 
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 
-use super::error::Error;
-use super::source::{Entry, Objects, Source, endpoints_entry, node_list, secret_entry};
-use super::{Cluster, overlay};
+use super::collection::{Collection, Entry, Objects, endpoints_entry, node_list, secret_entry};
+use super::{Cluster, Error, overlay};
 use crate::model::{Name, Resources, Snapshot, WatchedObjects};
 
 const CONCURRENT_LOOKUPS: usize = 8;
 
 impl Cluster {
-    /// The Ingresses of one namespace or of all, and all classes.
+    /// Lists the Ingresses of one namespace or of all, and all IngressClasses.
     pub async fn ingresses_now(&self, namespace: Option<&str>) -> Result<Snapshot, Error> {
-        let mut source = self.ingresses();
+        let mut collection = self.ingresses();
         if let Some(namespace) = namespace {
-            source.path = self.ingress_resource().within(namespace)?;
+            collection.path = self.ingress_resource().within(namespace)?;
         }
         Ok(Snapshot {
-            ingresses: source.list().await?,
+            ingresses: collection.list().await?,
             classes: match self.classes() {
-                Some(source) => source.list().await?,
+                Some(collection) => collection.list().await?,
                 None => Objects::new(),
             },
             resources: Resources::default(),
         })
     }
 
-    /// All Ingresses, classes, Services and Nodes.
+    /// Lists all Ingresses, IngressClasses, Services and Nodes.
     pub async fn snapshot_now(&self) -> Result<Snapshot, Error> {
         let (services, nodes) = (self.services(), self.nodes());
         let (mut snapshot, services, nodes) =
@@ -37,38 +36,36 @@ impl Cluster {
         Ok(snapshot)
     }
 
-    /// Adds the Secrets and endpoints of `interest` that `resources` lacks.
+    /// Adds the Secrets and endpoints of `watched` that `resources` lacks.
     pub async fn look_up(
         &self,
-        interest: &WatchedObjects,
+        watched: &WatchedObjects,
         resources: &mut Resources,
     ) -> Result<(), Error> {
-        let Resources {
-            secrets, endpoints, ..
-        } = resources;
-        let missing = interest.secrets.iter();
+        let (secrets, endpoints) = (&mut resources.secrets, &mut resources.endpoints);
+        let missing = watched.secrets.iter();
         let missing = missing.filter(|name| !secrets.contains_key(name));
         secrets.extend(entries(missing, |name| self.secret(name), secret_entry).await?);
 
-        let missing = interest.endpoints.iter();
+        let missing = watched.endpoints.iter();
         let missing = missing.filter(|name| !endpoints.contains_key(name));
         endpoints.extend(entries(missing, |name| self.endpoints(name), endpoints_entry).await?);
         Ok(())
     }
 
-    /// [`overlay::apply`], now and in the namespace that kubectl would use.
+    /// Calls [`overlay::apply`] with the current time and the namespace that kubectl would use.
     pub fn overlay(&self, snapshot: &mut Snapshot, manifests: &[u8]) -> Result<Vec<Name>, Error> {
-        let namespace = self.client().default_namespace();
+        let namespace = self.api.0.default_namespace();
         overlay::apply(snapshot, manifests, namespace, Timestamp::now()).map_err(Error::Manifests)
     }
 }
 
 async fn entries<T: PartialEq, U>(
     names: impl Iterator<Item = &Name>,
-    source: impl Fn(&Name) -> Result<Source<T>, Error>,
+    collection: impl Fn(&Name) -> Result<Collection<T>, Error>,
     entry: fn(&Objects<String, T>) -> Entry<U>,
 ) -> Result<Vec<(Name, Entry<U>)>, Error> {
-    let read = async |name: &Name| source(name)?.list().await;
+    let read = async |name: &Name| collection(name)?.list().await;
     let look_up = async |name: &Name| {
         let entry = match read(name).await {
             Ok(found) => entry(&found),

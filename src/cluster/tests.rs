@@ -1,4 +1,4 @@
-//! From manifests to the model, by the same code that reads the API server's answers.
+//! Decodes manifests with the same code that reads the API server's answers.
 
 use std::sync::Arc;
 
@@ -208,24 +208,24 @@ fn slices_and_endpoints_give_one_model() {
 }
 
 #[test]
-fn no_complaint_about_a_secret_quotes_it() {
-    let complaint = |data| {
+fn no_error_about_a_secret_quotes_it() {
+    let error = |data| {
         let manifest = format!("apiVersion: v1\nkind: Secret\nmetadata: {{name: web}}\n{data}");
         match overlay::snapshot(manifest.as_bytes()) {
             Ok(snapshot) => snapshot.resources.secrets[&web()].clone().unwrap_err(),
             Err(error) => error.to_string(),
         }
     };
-    assert_eq!(complaint("data: hush"), "it has no tls.crt");
+    assert_eq!(error("data: hush"), "it has no tls.crt");
     assert_eq!(
-        complaint("data: {tls.crt: '', tls.key: hush!}"),
+        error("data: {tls.crt: '', tls.key: hush!}"),
         "its tls.key is not base64"
     );
     assert_eq!(
-        complaint("data: {tls.key: *hush}"),
+        error("data: {tls.key: *hush}"),
         "not valid YAML or JSON at line 4"
     );
-    assert!(!complaint("stringData: {tls.crt: hush, tls.key: hush}").contains("hush"));
+    assert!(!error("stringData: {tls.crt: hush, tls.key: hush}").contains("hush"));
 }
 
 #[test]

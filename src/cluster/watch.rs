@@ -1,8 +1,7 @@
-//! All watches together, as one [`Snapshot`] that changes in place.
+//! Runs all watches, and keeps their objects in one [`Snapshot`] that changes in place.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures::channel::mpsc;
@@ -13,25 +12,29 @@ use tokio::sync::Notify;
 use tokio::sync::watch::{Receiver, Sender};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::Cluster;
+use super::collection::{
+    Collection, Entry, Key, Objects, endpoints_entry, node_list, secret_entry,
+};
+use super::connect::Cluster;
 use super::error::Error;
-use super::follow::{Change, Role, follow};
-use super::source::{Entry, Key, Objects, Source, endpoints_entry, node_list, secret_entry};
+use super::reflector::Extent::{ClusterWide, SingleObject};
+use super::reflector::{Change, reflect};
 use crate::model::{Name, Node, Snapshot, WatchedObjects};
 
-/// Nodes that join or fail together should cost one write for each pool.
+/// How long Node changes are debounced, so that Nodes that join or fail together cost one write for
+/// each pool.
 const NODES_QUIET: Duration = Duration::from_millis(200);
-const NODES_PATIENCE: Duration = Duration::from_secs(3);
+const NODES_MAX_DELAY: Duration = Duration::from_secs(3);
 /// How long the first list of a Secret or of endpoints may hold up a load balancer.
-const LIST_PATIENCE: Duration = Duration::from_secs(3);
+const LIST_DEADLINE: Duration = Duration::from_secs(3);
 
-/// The reading end of [`Cluster::watch`].
+/// The handle through which the watches of [`Cluster::watch`] are read.
 #[derive(Clone)]
 pub struct Watch {
     snapshot: Sender<Snapshot>,
-    interest: Sender<WatchedObjects>,
+    watched: Sender<WatchedObjects>,
     /// The kinds that have yet to be listed.
-    awaited: Sender<BTreeSet<Kind>>,
+    unlisted: Sender<BTreeSet<Kind>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,8 +46,8 @@ enum Kind {
 }
 
 impl Watch {
-    /// Notified only when the model differs. Incomplete until [`Watch::synced`]. A borrow that is
-    /// held across an `await` deadlocks the watches.
+    /// Subscribes to the snapshot, which notifies only when the model differs and is incomplete
+    /// until [`Watch::synced`]. A borrow that is held across an `await` deadlocks the watches.
     pub fn snapshot(&self) -> Receiver<Snapshot> {
         self.snapshot.subscribe()
     }
@@ -52,32 +55,32 @@ impl Watch {
     /// Waits until Ingresses, classes, Services and Nodes have all been listed.
     pub async fn synced(&self) {
         // This fails only without a sender, and `self` holds one.
-        let _ = self.awaited.subscribe().wait_for(BTreeSet::is_empty).await;
+        let _ = self.unlisted.subscribe().wait_for(BTreeSet::is_empty).await;
     }
 
-    /// Starts and stops the watches on single objects. The entries of those stopped are dropped.
-    pub fn set_watched(&self, interest: WatchedObjects) {
-        self.interest.send_if_modified(|old| set(old, interest));
+    /// Starts and stops the watches on single objects. A stopped watch loses its entry.
+    pub fn set_watched(&self, watched: WatchedObjects) {
+        self.watched.send_if_modified(|old| set(old, watched));
     }
 
     fn listed(&self, kind: Kind) {
-        self.awaited.send_if_modified(|kinds| kinds.remove(&kind));
+        self.unlisted.send_if_modified(|kinds| kinds.remove(&kind));
     }
 }
 
 impl Cluster {
-    /// The future drives all watches, and never ends.
+    /// Returns the handle, and the future that runs all watches and never ends.
     pub fn watch(&self) -> (Watch, impl Future<Output = ()> + use<>) {
         let kinds = [Kind::Ingresses, Kind::Classes, Kind::Services, Kind::Nodes];
         let watch = Watch {
             snapshot: Sender::default(),
-            interest: Sender::default(),
-            awaited: Sender::new(kinds.into()),
+            watched: Sender::default(),
+            unlisted: Sender::new(kinds.into()),
         };
         let driver = Driver {
             cluster: self.clone(),
             watch: watch.clone(),
-            alarm: Notify::new(),
+            disconnected: Notify::new(),
         };
         (watch, Box::pin(driver.run()))
     }
@@ -86,15 +89,15 @@ impl Cluster {
 struct Driver {
     cluster: Cluster,
     watch: Watch,
-    alarm: Notify,
+    disconnected: Notify,
 }
 
 type Entries<T> = BTreeMap<Name, Entry<T>>;
 
 /// A kind whose objects are watched one by one.
 struct OnDemand<T, U> {
-    wanted: fn(&WatchedObjects) -> &BTreeSet<Name>,
-    source: fn(&Cluster, &Name) -> Result<Source<T>, Error>,
+    names: fn(&WatchedObjects) -> &BTreeSet<Name>,
+    collection: fn(&Cluster, &Name) -> Result<Collection<T>, Error>,
     entry: fn(&Objects<String, T>) -> Entry<U>,
     field: fn(&mut Snapshot) -> &mut Entries<U>,
 }
@@ -116,14 +119,14 @@ impl Driver {
             }),
             self.nodes(),
             self.on_demand(OnDemand {
-                wanted: |interest| &interest.secrets,
-                source: Cluster::secret,
+                names: |watched| &watched.secrets,
+                collection: Cluster::secret,
                 entry: secret_entry,
                 field: |s| &mut s.resources.secrets,
             }),
             self.on_demand(OnDemand {
-                wanted: |interest| &interest.endpoints,
-                source: Cluster::endpoints,
+                names: |watched| &watched.endpoints,
+                collection: Cluster::endpoints,
                 entry: endpoints_entry,
                 field: |s| &mut s.resources.endpoints,
             }),
@@ -133,10 +136,10 @@ impl Driver {
     async fn mirror<K: Key, T: PartialEq>(
         &self,
         kind: Kind,
-        source: Source<T>,
+        collection: Collection<T>,
         field: fn(&mut Snapshot) -> &mut Objects<K, T>,
     ) -> Infallible {
-        let snapshot = &self.watch.snapshot;
+        let (snapshot, lost) = (&self.watch.snapshot, &self.disconnected);
         let known = |key: &K| {
             let mut found = None;
             snapshot.send_if_modified(|snapshot| {
@@ -145,7 +148,7 @@ impl Driver {
             });
             found
         };
-        follow(&source, Role::RaisesAlarm(&self.alarm), known, |change| {
+        reflect(&collection, ClusterWide, lost, known, |change| {
             let listed = matches!(change, Change::Listed(_));
             snapshot.send_if_modified(|snapshot| change.apply(field(snapshot)));
             if listed {
@@ -165,37 +168,37 @@ impl Driver {
         let mut changes = latest.subscribe();
         let publishing = async {
             while changes.changed().await.is_ok() {
-                settle(&mut changes).await;
+                debounce(&mut changes).await;
                 publish();
             }
         };
-        let source = self.cluster.nodes();
+        let (collection, lost) = (self.cluster.nodes(), &self.disconnected);
         let known = |name: &String| latest.borrow().get(name).cloned();
-        let following = follow(&source, Role::RaisesAlarm(&self.alarm), known, |change| {
+        let reflecting = reflect(&collection, ClusterWide, lost, known, |change| {
             let first = matches!(change, Change::Listed(_))
-                && self.watch.awaited.borrow().contains(&Kind::Nodes);
+                && self.watch.unlisted.borrow().contains(&Kind::Nodes);
             latest.send_if_modified(|nodes| change.apply(nodes));
             if first {
                 publish();
                 self.watch.listed(Kind::Nodes);
             }
         });
-        tokio::join!(publishing, following);
+        tokio::join!(publishing, reflecting);
     }
 
     async fn on_demand<T: PartialEq, U: PartialEq>(&self, kind: OnDemand<T, U>) {
-        let mut interest = self.watch.interest.subscribe();
+        let mut watched = self.watch.watched.subscribe();
         let mut running = BTreeMap::<Name, AbortHandle>::new();
         let mut watches = FuturesUnordered::new();
         loop {
-            let wanted = (kind.wanted)(&interest.borrow_and_update()).clone();
-            for (name, handle) in running.extract_if(.., |name, _| !wanted.contains(name)) {
+            let names = (kind.names)(&watched.borrow_and_update()).clone();
+            for (name, handle) in running.extract_if(.., |name, _| !names.contains(name)) {
                 handle.abort();
                 let snapshot = &self.watch.snapshot;
                 snapshot
                     .send_if_modified(|snapshot| (kind.field)(snapshot).remove(&name).is_some());
             }
-            for name in wanted {
+            for name in names {
                 running.entry(name).or_insert_with_key(|name| {
                     let (watch, handle) = abortable(self.single(&kind, name.clone()));
                     watches.push(watch);
@@ -204,7 +207,7 @@ impl Driver {
             }
             loop {
                 tokio::select! {
-                    _ = interest.changed() => break,
+                    _ = watched.changed() => break,
                     Some(_) = watches.next() => {}
                 }
             }
@@ -218,35 +221,35 @@ impl Driver {
                 entries.insert(name.clone(), entry.clone()) != Some(entry)
             });
         };
-        let source = match (kind.source)(&self.cluster, &name) {
-            Ok(source) => source,
+        let collection = match (kind.collection)(&self.cluster, &name) {
+            Ok(collection) => collection,
             Err(error) => return publish(Err(error.to_string())),
         };
         let (sender, changes) = mpsc::unbounded();
         // This fails only without a receiver, and the two end together.
         let sink = |change| drop(sender.unbounded_send(change));
-        let nothing_known = |_: &String| None::<Arc<T>>;
+        let lost = &self.disconnected;
         tokio::join!(
-            follow(&source, Role::HeedsAlarm(&self.alarm), nothing_known, sink),
+            reflect(&collection, SingleObject, lost, |_| None, sink),
             publish_entries(changes, kind.entry, publish),
         );
     }
 }
 
 /// Publishes the entry after each change. While the first list is overdue, the entry is an error,
-/// as a load balancer waits for all its entries.
+/// because a load balancer waits until all its entries exist.
 async fn publish_entries<T: PartialEq, U>(
     mut changes: impl Stream<Item = Change<String, T>> + Unpin,
     entry: fn(&Objects<String, T>) -> Entry<U>,
     publish: impl Fn(Entry<U>),
 ) {
-    let due = Instant::now() + LIST_PATIENCE;
+    let due = Instant::now() + LIST_DEADLINE;
     let mut last_status = None;
     let first = loop {
         let change = match timeout_at(due, changes.next()).await {
             Ok(change) => change,
             Err(_) => {
-                publish(Err(overdue(last_status)));
+                publish(Err(overdue_reason(last_status)));
                 changes.next().await
             }
         };
@@ -269,27 +272,27 @@ async fn publish_entries<T: PartialEq, U>(
     }
 }
 
-/// Why there is no list yet. The server's own words are left out, as they vary between retries.
-fn overdue(status: Option<u16>) -> String {
+/// The reason for an overdue list. The server's message is left out, as it varies between retries.
+fn overdue_reason(status: Option<u16>) -> String {
     match status {
         Some(status) => format!("the Kubernetes API server answers the list request with {status}"),
         None => "the Kubernetes API server does not answer the list request".to_owned(),
     }
 }
 
-/// Waits for a burst of changes to end, but not for ever. The slower the burst, the longer the
-/// silence that ends it.
-async fn settle<T>(changes: &mut Receiver<T>) {
+/// Waits for a burst of changes to end, up to [`NODES_MAX_DELAY`]. A slower burst needs a longer
+/// silence to end.
+async fn debounce<T>(changes: &mut Receiver<T>) {
     let quiet = async {
         let (mut silence, mut last) = (NODES_QUIET, Instant::now());
         while let Ok(Ok(())) = timeout(silence, changes.changed()).await {
             (silence, last) = (silence.max(last.elapsed() * 3), Instant::now());
         }
     };
-    let _ = timeout(NODES_PATIENCE, quiet).await;
+    let _ = timeout(NODES_MAX_DELAY, quiet).await;
 }
 
-/// Returns whether that made a difference.
+/// Assigns `value`, and returns whether it differs from the old one.
 fn set<T: PartialEq>(place: &mut T, value: T) -> bool {
     let differs = *place != value;
     if differs {
@@ -302,13 +305,14 @@ fn set<T: PartialEq>(place: &mut T, value: T) -> bool {
 mod tests {
     use std::cell::RefCell;
     use std::pin::pin;
+    use std::sync::Arc;
 
     use tokio::time::sleep;
 
     use super::*;
 
-    /// With further changes after each of these pauses, in milliseconds.
-    async fn time_to_settle(pauses: &[u64]) -> Duration {
+    /// How long [`debounce`] takes if a change follows each of these pauses, in milliseconds.
+    async fn debounce_time(pauses: &[u64]) -> Duration {
         let sender = Sender::new(());
         let mut receiver = sender.subscribe();
         let start = Instant::now();
@@ -318,30 +322,28 @@ mod tests {
                 sender.send_replace(());
             }
         };
-        let settling = async {
-            settle(&mut receiver).await;
+        let debouncing = async {
+            debounce(&mut receiver).await;
             start.elapsed()
         };
-        tokio::join!(burst, settling).1
+        tokio::join!(burst, debouncing).1
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_burst_of_node_changes_is_waited_out() {
-        assert_eq!(time_to_settle(&[]).await.as_millis(), 200);
-        assert_eq!(time_to_settle(&[10; 9]).await.as_millis(), 90 + 200);
+        assert_eq!(debounce_time(&[]).await.as_millis(), 200);
+        assert_eq!(debounce_time(&[10; 9]).await.as_millis(), 90 + 200);
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_slow_burst_may_falter() {
-        assert_eq!(
-            time_to_settle(&[150, 400, 100]).await.as_millis(),
-            650 + 1200
-        );
+    async fn a_slow_burst_may_pause_for_longer() {
+        let took = debounce_time(&[150, 400, 100]).await;
+        assert_eq!(took.as_millis(), 650 + 1200);
     }
 
     #[tokio::test(start_paused = true)]
-    async fn nodes_that_never_rest_are_published_all_the_same() {
-        assert_eq!(time_to_settle(&[100; 50]).await, NODES_PATIENCE);
+    async fn nodes_that_keep_changing_are_still_published() {
+        assert_eq!(debounce_time(&[100; 50]).await, NODES_MAX_DELAY);
     }
 
     /// Each new entry and its time, for changes that come after these pauses, in milliseconds.
@@ -352,9 +354,8 @@ mod tests {
         });
         let (start, published) = (Instant::now(), RefCell::new(Vec::new()));
         let publish = |entry| {
-            published
-                .borrow_mut()
-                .push((start.elapsed().as_millis(), entry))
+            let at = start.elapsed().as_millis();
+            published.borrow_mut().push((at, entry));
         };
         publish_entries(pin!(changes), |found| Ok(found.len().into()), publish).await;
         let mut published = published.into_inner();
@@ -382,8 +383,8 @@ mod tests {
     async fn a_list_that_hangs_is_an_error_and_gains_its_status() {
         let script = vec![(8000, Change::Failed(Some(504))), (1000, listed())];
         let expected = [
-            (3000, Err(overdue(None))),
-            (8000, Err(overdue(Some(504)))),
+            (3000, Err(overdue_reason(None))),
+            (8000, Err(overdue_reason(Some(504)))),
             (9000, Ok(1.into())),
         ];
         assert_eq!(entries(script).await, expected);
@@ -402,7 +403,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_denial_is_published_at_once_and_keeps_its_words() {
+    async fn a_denial_is_published_at_once_and_keeps_its_message() {
         let script = vec![
             (10, Change::Denied("no".into())),
             (5000, Change::Failed(None)),

@@ -1,52 +1,44 @@
-//! Writes to Ingresses and to twin Services. Each is guarded, so that it fails with
-//! [`Error::is_conflict`] if the object is no longer the one that the caller saw.
+//! Writes to Ingresses and managed Services. Each write has a precondition, so it fails with
+//! [`Error::is_conflict`] if the object has changed since the caller read it.
 
 use std::net::IpAddr;
 
 use http::Method;
 use serde_json::{Map, Value, json};
 
+use super::collection::SERVICES;
+use super::connect::{Cluster, NAME};
 use super::error::{Error, found};
-use super::source::SERVICES;
-use super::wire::{self, Object, TWIN_LABEL};
-use super::{Cluster, NAME};
+use super::wire::{self, MANAGED_FOR_LABEL, Object};
 use crate::model::{
     FINALIZER, Ingress, ManagedService, Name, PortRef, STATE, Service, ServicePort,
 };
 
+/// The Ingress as it was written, or `None` if it is gone.
+type Written = Result<Option<Ingress>, Error>;
+
 impl Cluster {
-    /// Sets the state annotation and adds the finalizer, or with `None` removes both. Like the
-    /// other writes to an Ingress, returns it as written, or `None` if it is gone.
-    pub async fn record(
-        &self,
-        ingress: &Ingress,
-        state: Option<&str>,
-    ) -> Result<Option<Ingress>, Error> {
-        let metadata = json!({
+    /// Sets the state annotation and adds our finalizer, or with `None` removes both.
+    pub async fn set_state(&self, ingress: &Ingress, state: Option<&str>) -> Written {
+        let patch = json!({ "metadata": {
             "resourceVersion": ingress.resource_version,
             "annotations": { STATE: state },
             "finalizers": finalizers(ingress, state.is_some()),
-        });
-        self.patch(ingress, "", json!({ "metadata": metadata }))
-            .await
+        }});
+        self.patch(ingress, "", patch).await
     }
 
-    /// Leaves the state annotation.
-    pub async fn remove_finalizer(&self, ingress: &Ingress) -> Result<Option<Ingress>, Error> {
-        let metadata = json!({
+    /// Removes our finalizer, and leaves the state annotation.
+    pub async fn remove_finalizer(&self, ingress: &Ingress) -> Written {
+        let patch = json!({ "metadata": {
             "resourceVersion": ingress.resource_version,
             "finalizers": finalizers(ingress, false),
-        });
-        self.patch(ingress, "", json!({ "metadata": metadata }))
-            .await
+        }});
+        self.patch(ingress, "", patch).await
     }
 
     /// Makes `address` the only one in the status, or withdraws all.
-    pub async fn publish(
-        &self,
-        ingress: &Ingress,
-        address: Option<IpAddr>,
-    ) -> Result<Option<Ingress>, Error> {
+    pub async fn publish(&self, ingress: &Ingress, address: Option<IpAddr>) -> Written {
         let patch = json!({
             "metadata": { "resourceVersion": ingress.resource_version },
             "status": { "loadBalancer": { "ingress": address.map(|ip| [json!({ "ip": ip })]) } },
@@ -54,12 +46,7 @@ impl Cluster {
         self.patch(ingress, "/status", patch).await
     }
 
-    async fn patch(
-        &self,
-        ingress: &Ingress,
-        subresource: &str,
-        patch: Value,
-    ) -> Result<Option<Ingress>, Error> {
+    async fn patch(&self, ingress: &Ingress, subresource: &str, patch: Value) -> Written {
         let Name { namespace, name } = &ingress.name;
         let path = self.ingress_resource().object(namespace, name)? + subresource;
         let written = found(self.api.send(Method::PATCH, &path, &patch).await)?;
@@ -68,35 +55,44 @@ impl Cluster {
         Ok(written.map(wire::ingress).filter(remains))
     }
 
-    /// Creates or updates the twin. Fails if another Service has its name.
-    pub async fn apply_managed_service(&self, twin: &ManagedService) -> Result<(), Error> {
-        let Name { namespace, name } = &twin.name;
+    /// Creates or updates a managed Service. Fails if another Service has its name.
+    pub async fn apply_managed_service(&self, service: &ManagedService) -> Result<(), Error> {
+        let Name { namespace, name } = &service.name;
         let versioned = |object: Object| {
             let version = object.metadata.resource_version.clone();
             Ok((version, wire::service(object)?))
         };
-        let source = self.single(SERVICES, &twin.name, versioned)?;
-        match source.list::<String>().await?.get(name).map(AsRef::as_ref) {
+        let collection = self.single(SERVICES, &service.name, versioned)?;
+        match collection
+            .list::<String>()
+            .await?
+            .get(name)
+            .map(AsRef::as_ref)
+        {
             None => {
-                let body = twin_body(twin, "", &[]);
-                self.api.write(Method::POST, &source.path, &body).await
+                let body = service_body(service, "", &[]);
+                self.api.write(Method::POST, &collection.path, &body).await
             }
-            Some((version, old)) if old.managed_for.as_ref() == Some(&twin.key) => {
+            Some((version, old)) if old.managed_for.as_ref() == Some(&service.key) => {
                 let path = SERVICES.object(namespace, name)?;
-                let body = twin_body(twin, version, &old.selector);
+                let body = service_body(service, version, &old.selector);
                 self.api.write(Method::PATCH, &path, &body).await
             }
-            Some(_) => Err(Error::NotTwin(twin.name.clone())),
+            Some(_) => Err(Error::NotManaged(service.name.clone())),
         }
     }
 
-    /// Deletes exactly this twin. One that is gone already counts as deleted.
-    pub async fn delete_managed_service(&self, name: &Name, twin: &Service) -> Result<(), Error> {
-        if twin.managed_for.is_none() {
-            return Err(Error::NotTwin(name.clone()));
+    /// Deletes the managed Service with this UID. Succeeds if it is already gone.
+    pub async fn delete_managed_service(
+        &self,
+        name: &Name,
+        service: &Service,
+    ) -> Result<(), Error> {
+        if service.managed_for.is_none() {
+            return Err(Error::NotManaged(name.clone()));
         }
         let path = SERVICES.object(&name.namespace, &name.name)?;
-        let options = json!({ "preconditions": { "uid": twin.uid } });
+        let options = json!({ "preconditions": { "uid": service.uid } });
         found(self.api.write(Method::DELETE, &path, &options).await).map(drop)
     }
 }
@@ -112,32 +108,40 @@ fn finalizers(ingress: &Ingress, ours: bool) -> Vec<&str> {
     finalizers
 }
 
-/// Serves as a new object, and as a merge patch over one of `version` that has `old_selector`.
-fn twin_body(twin: &ManagedService, version: &str, old_selector: &[(String, String)]) -> Value {
+/// Builds the body of a create, or of a merge patch to the Service that has `version` and
+/// `old_selector`.
+fn service_body(
+    service: &ManagedService,
+    version: &str,
+    old_selector: &[(String, String)],
+) -> Value {
     let dropped = old_selector.iter().map(|(key, _)| (key, Value::Null));
-    let wanted = twin.selector.iter().map(|(key, value)| (key, json!(value)));
+    let wanted = service
+        .selector
+        .iter()
+        .map(|(key, value)| (key, json!(value)));
     let selector: Map<_, _> = (dropped.chain(wanted))
         .map(|(key, value)| (key.clone(), value))
         .collect();
-    let (original, uid) = &twin.original;
+    let (original, uid) = &service.original;
     json!({
         "apiVersion": "v1",
         "kind": "Service",
         "metadata": {
-            "name": twin.name.name,
+            "name": service.name.name,
             "resourceVersion": version,
-            "labels": { TWIN_LABEL: twin.key, "app.kubernetes.io/managed-by": NAME },
+            "labels": { MANAGED_FOR_LABEL: service.key, "app.kubernetes.io/managed-by": NAME },
             "ownerReferences": [{ "apiVersion": "v1", "kind": "Service", "name": original, "uid": uid }],
         },
         "spec": {
             "type": "NodePort",
             "selector": selector,
-            "ports": twin.ports.iter().map(twin_port).collect::<Value>(),
+            "ports": service.ports.iter().map(port_body).collect::<Value>(),
         },
     })
 }
 
-fn twin_port(port: &ServicePort) -> Value {
+fn port_body(port: &ServicePort) -> Value {
     json!({
         "name": port.name,
         "protocol": "TCP",
@@ -146,7 +150,7 @@ fn twin_port(port: &ServicePort) -> Value {
             PortRef::Number(number) => json!(number),
             PortRef::Name(name) => json!(name),
         },
-        // Zero asks for a free one.
+        // Zero asks the API server for a free node port.
         "nodePort": port.node_port.unwrap_or(0),
     })
 }

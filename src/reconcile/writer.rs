@@ -30,7 +30,7 @@ impl<'a> Writer<'a> {
         let cluster = self.cluster;
         let (what, written) = match patch {
             Patch::State(ingress, state) => {
-                let write = cluster.record(ingress, state.as_deref());
+                let write = cluster.set_state(ingress, state.as_deref());
                 (
                     "update the Ingress's finalizer",
                     self.once(ingress, write).await,

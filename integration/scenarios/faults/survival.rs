@@ -25,7 +25,7 @@ async fn a_busy_port_and_a_watch_that_is_too_old_are_survived() {
     s.apply(&s.ingress("web").route("web.test", "/", "shop"))
         .await;
     let aged = AtomicBool::new(false);
-    api.judge(move |call| match call.path.split_once("?watch=true") {
+    api.judge(move |call| match call.path.split_once("?&watch=true") {
         Some((path, _)) if call.is_on("ingresses") && !aged.swap(true, SeqCst) => {
             Verdict::Divert(format!("{path}?watch=true&resourceVersion=1"))
         }

@@ -7,34 +7,40 @@ use tokio::sync::mpsc::Sender;
 use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_subscriber::filter::{FilterFn, Filtered};
-use tracing_subscriber::layer::Context;
+use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::registry::LookupSpan;
-use tracing_subscriber::{Layer, Registry};
 
-use super::Notice;
 use crate::model::Name;
 
-/// Room for a refused request's body.
-pub(super) const MAX_MESSAGE_BYTES: usize = 8 * 1024;
-/// How much of a longer message's end is kept, as the fix stands there.
+/// The longest message of an Event. It has room for a refused request's body.
+pub const MAX_MESSAGE_BYTES: usize = 8 * 1024;
+/// How much of a longer message's end is kept, as the fix is at the end.
 const TAIL_BYTES: usize = 1024;
 const CUT: &str = " [...] ";
 
 /// Queues each record that has the fields `ingress` (`namespace/name`), `uid` and `reason`. Its
 /// other fields follow the message. It leaves all other records to the other layers' filters.
-pub type EventLayer<S = Registry> = Filtered<Collector, FilterFn, S>;
+pub type EventLayer<S> = Filtered<Collector, FilterFn, S>;
 
-pub struct Collector(Sender<Notice>);
+/// A log record that waits to be posted as an Event.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Record {
+    pub ingress: Name,
+    pub uid: String,
+    pub warning: bool,
+    pub reason: String,
+    pub message: String,
+    pub at: Timestamp,
+}
 
-pub(super) fn new<S>(queue: Sender<Notice>) -> EventLayer<S>
-where
-    S: Subscriber + for<'a> LookupSpan<'a>,
-{
-    let is_notice: fn(&Metadata<'_>) -> bool = |metadata| {
+pub struct Collector(Sender<Record>);
+
+pub fn new<S: Subscriber + for<'a> LookupSpan<'a>>(queue: Sender<Record>) -> EventLayer<S> {
+    let is_event: fn(&Metadata<'_>) -> bool = |metadata| {
         let has = |name| metadata.fields().field(name).is_some();
         metadata.is_event() && has("ingress") && has("uid") && has("reason")
     };
-    Collector(queue).with_filter(FilterFn::new(is_notice))
+    Collector(queue).with_filter(FilterFn::new(is_event))
 }
 
 impl<S: Subscriber> Layer<S> for Collector {
@@ -45,12 +51,12 @@ impl<S: Subscriber> Layer<S> for Collector {
         let mut fields = Fields::default();
         event.record(&mut fields);
         if let Some((namespace, name)) = fields.ingress.split_once('/') {
-            place.send(Notice {
+            place.send(Record {
                 ingress: Name::new(namespace, name),
                 uid: fields.uid,
                 warning: *event.metadata().level() <= Level::WARN,
                 reason: fields.reason,
-                message: shorten(fields.message + &fields.others),
+                message: cut_middle(fields.message + &fields.others),
                 at: Timestamp::now(),
             });
         }
@@ -72,7 +78,7 @@ impl Visit for Fields {
     }
 
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
-        // A String takes any write.
+        // Writing to a String cannot fail.
         let _ = match field.name() {
             "ingress" => write!(self.ingress, "{value:?}"),
             "uid" => write!(self.uid, "{value:?}"),
@@ -83,7 +89,7 @@ impl Visit for Fields {
     }
 }
 
-fn shorten(message: String) -> String {
+fn cut_middle(message: String) -> String {
     if message.len() <= MAX_MESSAGE_BYTES {
         return message;
     }

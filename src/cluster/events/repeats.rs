@@ -5,16 +5,16 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use jiff::Timestamp;
 
-use super::Notice;
+use super::layer::Record;
 
 pub const REMEMBERED: usize = 1024;
-/// Leaves room for the suffix within the 253 characters of a name.
+/// How much of the Ingress's name an Event's name takes. With the suffix, it fits 253 characters.
 const MAX_NAME_PREFIX: usize = 200;
 
 #[derive(Default)]
 pub struct Repeats(BTreeMap<u64, Series>);
 
-/// One Event object.
+/// One Event object, and how often it has occurred.
 pub struct Series {
     pub name: String,
     pub count: i32,
@@ -23,8 +23,8 @@ pub struct Series {
 }
 
 impl Repeats {
-    pub fn count(&mut self, notice: &Notice) -> &Series {
-        let key = key(notice);
+    pub fn count(&mut self, record: &Record) -> &Series {
+        let key = key(record);
         if self.0.len() >= REMEMBERED && !self.0.contains_key(&key) {
             let stalest = self.0.iter().min_by_key(|(_, series)| series.last);
             if let Some((&key, _)) = stalest {
@@ -32,34 +32,32 @@ impl Repeats {
             }
         }
         let series = self.0.entry(key).or_insert_with(|| Series {
-            name: name(notice, key),
+            name: name(record, key),
             count: 0,
-            first: notice.at,
-            last: notice.at,
+            first: record.at,
+            last: record.at,
         });
         series.count = series.count.saturating_add(1);
-        series.last = notice.at;
+        series.last = record.at;
         series
     }
 }
 
-/// The time comes first, as kubectl lists the Events of one second by name.
-fn name(notice: &Notice, key: u64) -> String {
-    let prefix: String = notice.ingress.name.chars().take(MAX_NAME_PREFIX).collect();
+/// Names an Event. The suffix starts with the time, as kubectl sorts one second's Events by name.
+fn name(record: &Record, key: u64) -> String {
+    let prefix: String = record.ingress.name.chars().take(MAX_NAME_PREFIX).collect();
     let prefix = prefix.trim_end_matches(['-', '.']);
-    format!("{prefix}.{:x}{:04x}", notice.at.as_nanosecond(), key >> 48)
+    format!("{prefix}.{:x}{:04x}", record.at.as_nanosecond(), key >> 48)
 }
 
-/// Each try of a failing call has its own OpenStack request id, and is a repeat all the same.
-fn key(notice: &Notice) -> u64 {
+/// Hashes what makes two Events the same. OpenStack request ids are left out, as each retry of a
+/// failing call has a new one.
+fn key(record: &Record) -> u64 {
     let mut hasher = DefaultHasher::new();
-    (&notice.uid, notice.warning, &notice.reason).hash(&mut hasher);
-    let words = notice
-        .message
-        .split(|c: char| !c.is_alphanumeric() && c != '-');
-    words
-        .filter(|word| !is_request_id(word))
-        .for_each(|word| word.hash(&mut hasher));
+    (&record.uid, record.warning, &record.reason).hash(&mut hasher);
+    let words = (record.message).split(|c: char| !c.is_alphanumeric() && c != '-');
+    let words = words.filter(|word| !is_request_id(word));
+    words.for_each(|word| word.hash(&mut hasher));
     hasher.finish()
 }
 

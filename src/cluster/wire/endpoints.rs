@@ -1,14 +1,14 @@
-//! EndpointSlices, and the Endpoints that stand in for them before Kubernetes 1.21.
+//! Decodes EndpointSlices, and the Endpoints that are used before Kubernetes 1.21.
 
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use serde::Deserialize;
 
-use super::{Object, is_tcp, part};
+use super::object::{Object, is_tcp, part};
 use crate::model::Endpoint;
 
-/// Ties a slice to its Service.
+/// The label that names a slice's Service.
 pub const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
 
 pub fn endpoint_slice(object: Object) -> serde_json::Result<Vec<Endpoint>> {
@@ -17,7 +17,7 @@ pub fn endpoint_slice(object: Object) -> serde_json::Result<Vec<Endpoint>> {
     let endpoints = entries.into_iter().filter_map(|entry| {
         let Conditions { ready, terminating } = entry.conditions;
         Some(Endpoint {
-            // Further addresses are the same pod. A slice of DNS names yields nothing.
+            // All addresses of an entry are one pod. A slice of DNS names yields no endpoints.
             address: entry.addresses.first()?.parse().ok()?,
             ports: ports.clone(),
             node: entry.node_name,
@@ -48,7 +48,7 @@ pub fn endpoints(object: Object) -> serde_json::Result<Vec<Endpoint>> {
     Ok(endpoints)
 }
 
-/// Joins the slices of one Service. A pod that moves between two is in both for a moment.
+/// Joins the slices of one Service without repeats, as a pod can briefly be in two slices.
 pub fn merge_endpoints<'a>(slices: impl IntoIterator<Item = &'a Vec<Endpoint>>) -> Vec<Endpoint> {
     let endpoints = slices.into_iter().flatten();
     endpoints.sorted().dedup().cloned().collect()

@@ -1,5 +1,5 @@
-//! Ingress and IngressClass. The three Ingress versions differ only in how they spell a backend,
-//! and the spellings do not collide, so one set of structs reads them all.
+//! Decodes Ingresses and IngressClasses. The three Ingress versions differ only in the fields of a
+//! backend, and those fields do not collide, so one set of structs reads all three.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::Error as _;
 use serde_json::Value;
 
-use super::{IntOrString, Object, part, tight};
+use super::object::{IntOrString, Object, collect_exact, part};
 use crate::model::{
     HostRule, Ingress, IngressClass, Path, PathKind, PortRef, STATE, Target, Tls, annotations,
 };
@@ -16,7 +16,8 @@ const CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
 const DEFAULT_CLASS_ANNOTATION: &str = "ingressclass.kubernetes.io/is-default-class";
 const SOLVER_LABEL: &str = "acme.cert-manager.io/http01-solver";
 
-/// Never fails: an Ingress that went missing from the model would lose its load balancer.
+/// Decodes an Ingress. This never fails, as an Ingress that is missing from the model would lose
+/// its load balancer.
 pub fn ingress(object: Object) -> Ingress {
     let mut metadata = object.metadata;
     let class_name = object.spec.get("ingressClassName").and_then(Value::as_str);
@@ -34,14 +35,14 @@ pub fn ingress(object: Object) -> Ingress {
         state: metadata.annotations.remove(STATE),
         annotations: relevant(metadata.annotations),
         acme_solver: is_true(&metadata.labels, SOLVER_LABEL),
-        addresses: tight(addresses.filter_map(|address| address.ip.or(address.hostname))),
+        addresses: collect_exact(addresses.filter_map(|address| address.ip.or(address.hostname))),
         ..Ingress::default()
     };
     match part::<Spec>(object.spec) {
         Ok(spec) => {
-            ingress.rules = tight(spec.rules.into_iter().map(HostRule::from));
+            ingress.rules = collect_exact(spec.rules.into_iter().map(HostRule::from));
             ingress.default_backend = spec.default_backend.map(|backend| backend.0);
-            ingress.tls = tight(spec.tls.into_iter().map(Tls::from));
+            ingress.tls = collect_exact(spec.tls.into_iter().map(Tls::from));
         }
         Err(error) => ingress.unreadable = Some(error.to_string()),
     }
@@ -100,7 +101,7 @@ impl From<Rule> for HostRule {
     fn from(rule: Rule) -> Self {
         Self {
             host: non_empty(rule.host),
-            paths: tight(rule.http.paths.into_iter().map(Path::from)),
+            paths: collect_exact(rule.http.paths.into_iter().map(Path::from)),
         }
     }
 }

@@ -1,6 +1,6 @@
 use serde::Deserialize;
 
-use super::{Object, part, tight};
+use super::object::{Object, collect_exact, part};
 use crate::model::Node;
 use crate::model::selector::Selector;
 
@@ -12,7 +12,7 @@ pub fn node(object: Object, selector: &Selector) -> serde_json::Result<Node> {
     let addresses = of_type("InternalIP").chain(of_type("ExternalIP"));
     Ok(Node {
         name: object.metadata.name,
-        addresses: tight(addresses.filter_map(|it| it.address.parse().ok())),
+        addresses: collect_exact(addresses.filter_map(|it| it.address.parse().ok())),
         ready: conditions
             .iter()
             .any(|it| it.r#type == "Ready" && it.status == "True"),

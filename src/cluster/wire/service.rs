@@ -2,11 +2,11 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::{IntOrString, Object, is_tcp, part, tight};
+use super::object::{IntOrString, Object, collect_exact, is_tcp, part};
 use crate::model::{PortRef, Service, ServiceKind, ServicePort};
 
-/// Marks a Service as our twin. Its value is [`Service::managed_for`].
-pub const TWIN_LABEL: &str = "octavia.ingress.kubernetes.io/twin-for";
+/// The label of a managed Service. Its value is [`Service::managed_for`].
+pub const MANAGED_FOR_LABEL: &str = "octavia.ingress.kubernetes.io/twin-for";
 
 pub fn service(mut object: Object) -> serde_json::Result<Service> {
     let spec: Spec = part(object.spec)?;
@@ -20,10 +20,10 @@ pub fn service(mut object: Object) -> serde_json::Result<Service> {
             "ExternalName" => ServiceKind::ExternalName,
             _ => ServiceKind::ClusterIp,
         },
-        ports: tight(ports.map(ServicePort::from)),
-        selector: tight(spec.selector.into_iter()),
+        ports: collect_exact(ports.map(ServicePort::from)),
+        selector: collect_exact(spec.selector.into_iter()),
         local_traffic: spec.external_traffic_policy == "Local",
-        managed_for: object.metadata.labels.remove(TWIN_LABEL),
+        managed_for: object.metadata.labels.remove(MANAGED_FOR_LABEL),
     })
 }
 
