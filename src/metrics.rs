@@ -14,10 +14,10 @@ use prometheus_client::{
 /// The media type of [`Metrics::encode`]'s text.
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// Only this many certificates get a series: those that expire first, which are the ones to act on.
+/// How many certificates get a series. Those that expire first are shown, as they need action.
 const CERTIFICATES_SHOWN: usize = 20;
 
-/// Seconds. Finest around one write (4 s) and one create (56 s) on a typical cloud.
+/// The buckets, in seconds. They are finest around a typical write (4 s) and create (56 s).
 const SERVING_BUCKETS: [f64; 13] = [
     1.0, 2.5, 5.0, 7.5, 10.0, 20.0, 30.0, 45.0, 60.0, 90.0, 120.0, 300.0, 900.0,
 ];
@@ -31,7 +31,7 @@ pub enum Outcome {
     Unchanged,
     /// The cloud matches after our writes.
     Changed,
-    /// Not yet: the cloud is still busy.
+    /// The cloud is still busy.
     Waiting,
     /// A call failed, and will be retried.
     Failed,
@@ -92,7 +92,7 @@ struct Series {
     openstack_requests: Family<Labels<3, String>, Counter>,
     load_balancers: Family<Labels<1>, Gauge>,
     members_down: Gauge,
-    certificate_expiry: Family<Labels<2, String>, Gauge>,
+    expiry: Family<Labels<2, String>, Gauge>,
     leader: Gauge,
     registry: Registry,
 }
@@ -100,55 +100,32 @@ struct Series {
 impl Default for Series {
     fn default() -> Self {
         let mut registry = Registry::with_prefix("octavia_ingress");
+        let change_to_serving = Histogram::new(SERVING_BUCKETS);
+        let help = "Time from seeing a change until the load balancer serves it";
+        registry.register("change_to_serving_seconds", help, change_to_serving.clone());
+        let help = "Reconciles, by how they ended";
+        let reconciles = register(&mut registry, "reconciles", help);
+        let help = "Load balancers with work outstanding";
+        let queue_depth = register(&mut registry, "queue_depth", help);
+        let help = "OpenStack calls; the status is none if no answer came";
+        let openstack_requests = register(&mut registry, "openstack_requests", help);
+        let help = "Load balancers, by provisioning state";
+        let load_balancers = register(&mut registry, "load_balancers", help);
+        let help = "Pool members that fail their health check";
+        let members_down = register(&mut registry, "members_down", help);
+        let help = "When the certificates that expire first do so";
+        let expiry = register(&mut registry, "certificate_expiry_timestamp_seconds", help);
+        let help = "1 while this process is the one that writes to the cloud";
+        let leader = register(&mut registry, "leader", help);
         let series = Self {
-            change_to_serving: register(
-                &mut registry,
-                "change_to_serving_seconds",
-                "Time from seeing a change until the load balancer serves it",
-                Histogram::new(SERVING_BUCKETS),
-            ),
-            reconciles: register(
-                &mut registry,
-                "reconciles",
-                "Reconciles, by how they ended",
-                Family::default(),
-            ),
-            queue_depth: register(
-                &mut registry,
-                "queue_depth",
-                "Load balancers with work outstanding",
-                Gauge::default(),
-            ),
-            openstack_requests: register(
-                &mut registry,
-                "openstack_requests",
-                "OpenStack calls; the status is none if no answer came",
-                Family::default(),
-            ),
-            load_balancers: register(
-                &mut registry,
-                "load_balancers",
-                "Load balancers, by provisioning state",
-                Family::default(),
-            ),
-            members_down: register(
-                &mut registry,
-                "members_down",
-                "Pool members that fail their health check",
-                Gauge::default(),
-            ),
-            certificate_expiry: register(
-                &mut registry,
-                "certificate_expiry_timestamp_seconds",
-                "When the certificates that expire first do so",
-                Family::default(),
-            ),
-            leader: register(
-                &mut registry,
-                "leader",
-                "1 while this process is the one that writes to the cloud",
-                Gauge::default(),
-            ),
+            change_to_serving,
+            reconciles,
+            queue_depth,
+            openstack_requests,
+            load_balancers,
+            members_down,
+            expiry,
+            leader,
             registry,
         };
         // rate() misses a counter's first step unless the series starts at zero.
@@ -208,14 +185,14 @@ impl Metrics {
     /// Replaces the expiry times, given every certificate in use.
     pub fn set_certificates(&self, certificates: impl IntoIterator<Item = CertificateExpiry>) {
         let soonest = certificates.into_iter().sorted().dedup();
-        self.0.certificate_expiry.clear();
+        self.0.expiry.clear();
         for certificate in soonest.take(CERTIFICATES_SHOWN) {
             // Prometheus gives the label `namespace` to the pod that it scrapes.
             let labels = [
                 ("secret_namespace", certificate.namespace),
                 ("secret", certificate.secret),
             ];
-            let gauge = self.0.certificate_expiry.get_or_create(&labels);
+            let gauge = self.0.expiry.get_or_create(&labels);
             gauge.set(certificate.not_after.as_second());
         }
     }
@@ -233,7 +210,8 @@ impl Metrics {
     }
 }
 
-fn register<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+fn register<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
     registry.register(name, help, metric.clone());
     metric
 }
@@ -316,9 +294,7 @@ mod tests {
         let expected = (100..120)
             .map(|at| format!(r#"{{secret_namespace="shop",secret="tls-{at}"}} {at}"#))
             .collect_vec();
-        assert_eq!(
-            samples(&metrics, "certificate_expiry_timestamp_seconds"),
-            expected
-        );
+        let name = "certificate_expiry_timestamp_seconds";
+        assert_eq!(samples(&metrics, name), expected);
     }
 }

@@ -1,21 +1,13 @@
 //! The two HTTP servers: the controller's probes and metrics, and the default backend.
 
-use std::{
-    io,
-    net::SocketAddr,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use axum::{
-    Router,
-    extract::State,
-    response::IntoResponse,
-    routing::{any, get},
-};
+use axum::routing::{any, get};
+use axum::{Router, extract::State, response::IntoResponse};
 use backon::{ExponentialBuilder, Retryable};
 use http::{StatusCode, header};
 use tokio::net::TcpListener;
@@ -32,12 +24,10 @@ const BIND_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 
 /// Why the default backend could not start.
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("cannot listen on {address}: {cause}")]
-    Listen {
-        address: SocketAddr,
-        cause: io::Error,
-    },
+#[error("cannot listen on {address}: {cause}")]
+pub struct Error {
+    address: SocketAddr,
+    cause: io::Error,
 }
 
 /// Whether the watches have synced, as `/readyz` reports it. Clones share the flag.
@@ -48,16 +38,12 @@ impl Readiness {
     pub fn set(&self, ready: bool) {
         self.0.store(ready, Ordering::Relaxed);
     }
-
-    pub fn is_ready(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
-    }
 }
 
 /// Serves `/healthz`, `/readyz` and `/metrics` until `shutdown`.
 ///
-/// It waits for a busy port, because on the host network another pod may hold it, and the
-/// controller can do its work without.
+/// A busy port is retried, because on the host network another pod may hold it, and the controller
+/// can work without these endpoints.
 pub async fn serve_probes(
     address: SocketAddr,
     metrics: Metrics,
@@ -86,14 +72,14 @@ pub async fn serve_default_backend(
     let routes = Router::new()
         .route("/healthz", any(healthz))
         .fallback((StatusCode::NOT_FOUND, "404 Not Found\n"));
-    let listener = TcpListener::bind(address)
-        .await
-        .map_err(|cause| Error::Listen { address, cause })?;
+    let listener = TcpListener::bind(address).await;
+    let listener = listener.map_err(|cause| Error { address, cause })?;
     serve(listener, routes, shutdown).await;
     Ok(())
 }
 
-/// Stops without draining: every answer is immediate, and a stalled client must not delay the exit.
+/// Serves until `shutdown`, without draining: every answer is immediate, and a stalled client must
+/// not delay the exit.
 async fn serve(listener: TcpListener, routes: Router, shutdown: CancellationToken) {
     if let Ok(address) = listener.local_addr() {
         info!(%address, "listening");
@@ -108,7 +94,7 @@ async fn healthz() -> &'static str {
 }
 
 async fn readyz(State(readiness): State<Readiness>) -> (StatusCode, &'static str) {
-    if readiness.is_ready() {
+    if readiness.0.load(Ordering::Relaxed) {
         (StatusCode::OK, "ok\n")
     } else {
         let reason = "the watches on Kubernetes have not synced\n";
@@ -117,9 +103,7 @@ async fn readyz(State(readiness): State<Readiness>) -> (StatusCode, &'static str
 }
 
 async fn scrape(State(metrics): State<Metrics>) -> Result<impl IntoResponse, StatusCode> {
-    let text = metrics
-        .encode()
-        .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    let text = (metrics.encode()).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
     Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], text))
 }
 
@@ -127,11 +111,8 @@ async fn scrape(State(metrics): State<Metrics>) -> Result<impl IntoResponse, Sta
 mod tests {
     use std::pin::pin;
 
-    use tokio::{
-        io::{AsyncReadExt, AsyncWriteExt},
-        net::TcpStream,
-        time::timeout,
-    };
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::{net::TcpStream, time::timeout};
 
     use super::*;
 
@@ -215,11 +196,7 @@ mod tests {
         let (_holder, address) = taken_port();
         let result = serve_default_backend(address, CancellationToken::new()).await;
         let message = result.unwrap_err().to_string();
-        assert!(
-            message.starts_with(&format!(
-                "cannot listen on {address}: Address already in use"
-            )),
-            "{message}"
-        );
+        let expected = format!("cannot listen on {address}: Address already in use");
+        assert!(message.starts_with(&expected), "{message}");
     }
 }

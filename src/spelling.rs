@@ -1,6 +1,6 @@
 //! Suggestions for misspelt keys and annotations.
 
-/// Below this similarity a suggestion misleads more often than it helps.
+/// The least similarity for a suggestion. A less similar word misleads more often than it helps.
 const LEAST_SIMILARITY: f64 = 0.5;
 
 /// The known word that `word` most resembles, if any is close. The first wins a tie.
@@ -10,10 +10,7 @@ pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
         .into_iter()
         // The edit distance is quadratic, and a much longer word cannot be close.
         .filter(|candidate| word.len() / 2 <= candidate.len())
-        .map(|candidate| {
-            let similarity = strsim::normalized_damerau_levenshtein(&word, candidate);
-            (similarity, candidate)
-        })
+        .map(|it| (strsim::normalized_damerau_levenshtein(&word, it), it))
         .filter(|(similarity, _)| *similarity >= LEAST_SIMILARITY)
         .min_by(|a, b| b.0.total_cmp(&a.0))
         .map(|(_, candidate)| candidate)
@@ -26,7 +23,7 @@ mod tests {
     const KNOWN: [&str; 3] = ["auth-url", "user-id", "username"];
 
     #[test]
-    fn a_slip_finds_the_word_that_was_meant() {
+    fn a_typo_finds_the_word_that_was_meant() {
         assert_eq!(nearest("AUTH_URL", KNOWN), Some("auth-url"));
         assert_eq!(nearest("user-name", KNOWN), Some("username"));
     }

@@ -1,4 +1,4 @@
-//! A certificate chain with its private key, from PEM to the bundle that Octavia reads.
+//! Converts a PEM certificate chain and its private key to the PKCS#12 bundle that Octavia reads.
 
 mod strength;
 
@@ -24,14 +24,14 @@ pub use strength::Weakness;
 
 const RSA: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.113549.1.1.1");
 const ECDSA: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.10045.2.1");
-/// Barbican takes 20,000 bytes by default, and counts them in base64.
+/// The largest bundle, in bytes. Barbican's default limit is 20,000 bytes of base64.
 const MAX_BUNDLE: usize = 15_000;
-/// Far more than any text, in any encoding, whose content fits a bundle.
+/// The largest PEM input. It is far more than any text whose content fits a bundle.
 const MAX_PEM: usize = 256 * 1024;
-/// The bundle has no password, so stretching it would only cost time.
+/// The rounds of key derivation. The bundle has no password, so more would only cost time.
 const ITERATIONS: u32 = 1;
 
-/// No message quotes the input, which may hold a key in the wrong place.
+/// Why a certificate cannot be used. No message quotes the input, which may hold a misplaced key.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error("tls.crt holds no PEM certificate")]
@@ -64,17 +64,17 @@ pub enum Error {
     ReadBundle,
 }
 
-/// Two are equal if their chains are.
+/// A checked chain with its key. Two certificates are equal if their chains are.
 #[derive(Clone)]
 pub struct Certificate {
     /// 32 hex digits of a digest over the whole chain.
     pub fingerprint: String,
     pub not_after: Timestamp,
-    /// All that HAProxy serves it for: its DNS names and common names, in lower case.
+    /// The hosts that HAProxy serves it for: its DNS names and common names, in lower case.
     pub names: BTreeSet<String>,
     pub has_common_name: bool,
-    /// The private key itself was checked, and not only the public half that it carries. That is
-    /// possible for RSA of 2048 to 4096 bits, P-256 and P-384.
+    /// True if the private key itself was checked, and not only the public half that it carries.
+    /// That is possible for RSA of 2048 to 4096 bits, P-256 and P-384.
     pub key_proven: bool,
     pkcs12: Vec<u8>,
 }
@@ -89,7 +89,14 @@ impl Certificate {
         let mut rest = parse_chain(ders.iter().map(AsRef::as_ref))?;
         let leaf = rest.iter().position(|candidate| key.matches(candidate));
         let leaf = leaf.ok_or(Error::MatchKey)?;
-        strength::check(&rest, leaf)?;
+        for (position, certificate) in (1..).zip(&rest) {
+            let is_leaf = position == leaf + 1;
+            match strength::weakness(certificate, is_leaf) {
+                Some(weakness) if is_leaf => return Err(Error::CheckLeaf(weakness)),
+                Some(weakness) => return Err(Error::CheckIssuer { position, weakness }),
+                None => {}
+            }
+        }
         let leaf = rest.remove(leaf);
         let pkcs8 = key.to_pkcs8(&leaf).ok_or(Error::ReadKey)?;
         let chain = in_signing_order(leaf, rest);
@@ -101,8 +108,8 @@ impl Certificate {
         Self::new(&pkcs8, &chain, pkcs12)
     }
 
-    /// Reads back what [`Certificate::pkcs12`] gave, in this release or an earlier one. Its
-    /// strength is not checked, as a listener may be serving it.
+    /// Reads a bundle that this release or an earlier one wrote. Its strength is not checked, as a
+    /// listener may be serving it.
     pub fn from_pkcs12(pkcs12: &[u8]) -> Result<Self, Error> {
         if pkcs12.len() > MAX_BUNDLE {
             return Err(Error::CheckSize);
@@ -124,7 +131,7 @@ impl Certificate {
                 .unwrap_or(Timestamp::MAX),
             names: names(leaf)?,
             has_common_name: leaf.subject().iter_common_name().next().is_some(),
-            key_proven: proves(pkcs8, leaf.as_raw()),
+            key_proven: key_signs_for(pkcs8, leaf.as_raw()),
             pkcs12,
         })
     }
@@ -149,7 +156,8 @@ impl fmt::Debug for Certificate {
     }
 }
 
-/// UTF-8, or UTF-16 after a byte order mark. Joining files leaves such marks in the middle too.
+/// Decodes UTF-8, or UTF-16 after a byte order mark. It also drops the marks that joining files
+/// leaves in the middle.
 fn text(bytes: &[u8]) -> Result<String, Error> {
     if bytes.len() > MAX_PEM {
         return Err(Error::CheckSize);
@@ -242,12 +250,13 @@ impl<'a> Key<'a> {
             Some(point) => {
                 BitStringRef::from_der(point.value()).is_ok_and(|ours| ours.raw_bytes() == theirs)
             }
-            // Java leaves the point out. Octavia then has the last word.
+            // Java leaves the public point out. A mismatch is then left for Octavia to find.
             None => true,
         }
     }
 
-    /// SEC1 keys may lack the curve's name, so the algorithm is taken from the certificate.
+    /// Wraps the key as PKCS#8. The algorithm comes from the certificate, as a SEC1 key may lack
+    /// it.
     fn to_pkcs8(&self, leaf: &X509Certificate) -> Option<Vec<u8>> {
         let public = SubjectPublicKeyInfoRef::from_der(leaf.public_key().raw).ok()?;
         let key = OctetStringRef::new(self.der).ok()?;
@@ -255,7 +264,7 @@ impl<'a> Key<'a> {
     }
 }
 
-fn proves(pkcs8: &[u8], leaf: &[u8]) -> bool {
+fn key_signs_for(pkcs8: &[u8], leaf: &[u8]) -> bool {
     let key = PrivateKeyDer::Pkcs8(pkcs8.into());
     rustls::crypto::ring::sign::any_supported_type(&key).is_ok_and(|key| {
         let chain = vec![leaf.to_vec().into()];
@@ -263,7 +272,7 @@ fn proves(pkcs8: &[u8], leaf: &[u8]) -> bool {
     })
 }
 
-/// Each certificate is followed by its issuer. Those that issued none come last.
+/// Orders the chain so that each certificate is followed by its issuer. Unrelated ones come last.
 fn in_signing_order<'a>(
     leaf: X509Certificate<'a>,
     mut rest: Vec<X509Certificate<'a>>,
@@ -279,7 +288,7 @@ fn in_signing_order<'a>(
     chain
 }
 
-/// A name that we cannot read could be anyone's, so it makes the certificate unusable.
+/// Lists the leaf's names. An unreadable name is an error, as it could be any tenant's host.
 fn names(leaf: &X509Certificate) -> Result<BTreeSet<String>, Error> {
     let mut names = BTreeSet::new();
     for name in leaf.subject().iter_common_name() {
@@ -303,7 +312,8 @@ fn names(leaf: &X509Certificate) -> Result<BTreeSet<String>, Error> {
     Ok(names)
 }
 
-/// 3DES and SHA-1 protect nothing here; they are what every OpenSSL under Octavia can read.
+/// Writes the bundle. 3DES and SHA-1 protect nothing here, but every OpenSSL under Octavia reads
+/// them.
 fn bundle(pkcs8: &[u8], chain: &[X509Certificate]) -> p12_keystore::Result<Vec<u8>> {
     let id = &fingerprint(chain);
     let key = p12_keystore::PrivateKey::from_der(pkcs8)?;

@@ -1,5 +1,6 @@
-//! Keys and signatures that HAProxy cannot serve. OpenSSL's security level 2, which distributions
-//! set, refuses to load a weak one, and that puts every listener of the load balancer in ERROR.
+//! Finds keys and signatures that HAProxy cannot serve. OpenSSL's security level 2, which
+//! distributions set, refuses to load a weak one, and that puts every listener of the load balancer
+//! in ERROR.
 //!
 //! An algorithm that is not named here passes, as the amphora's OpenSSL may know it.
 
@@ -11,16 +12,15 @@ use x509_parser::extensions::ParsedExtension;
 use x509_parser::public_key::ECPoint;
 use x509_parser::signature_algorithm::RsaSsaPssParams;
 
-use super::Error;
-
 const RSA_PSS: &str = "1.2.840.113549.1.1.10";
-/// For RSA and DSA.
+/// The smallest RSA or DSA key that OpenSSL loads.
 const MIN_MODULUS_BITS: usize = 2048;
 const MIN_CURVE_BITS: usize = 224;
 /// P-256, P-384 and P-521. HAProxy loads other curves, but clients do not offer them.
 const TLS_CURVES: [&str; 3] = ["1.2.840.10045.3.1.7", "1.3.132.0.34", "1.3.132.0.35"];
 
-/// Each message continues a sentence about a certificate, and ends with the fix.
+/// Why a certificate is too weak. Each message continues a sentence about the certificate, and ends
+/// with the fix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Weakness {
     #[error(
@@ -41,19 +41,10 @@ pub enum Weakness {
     Digest(&'static str),
 }
 
-/// `leaf` is an index into `chain`. HAProxy checks all the others too, whatever they issued.
-pub fn check(chain: &[X509Certificate], leaf: usize) -> Result<(), Error> {
-    let fault = chain.iter().enumerate().find_map(|(index, certificate)| {
-        let weakness = short_key(certificate).or_else(|| weak_digest(certificate));
-        if index == leaf {
-            return weakness
-                .or_else(|| rare_curve(certificate))
-                .map(Error::CheckLeaf);
-        }
-        let position = index + 1;
-        weakness.map(|weakness| Error::CheckIssuer { position, weakness })
-    });
-    fault.map_or(Ok(()), Err)
+/// Checks one certificate. HAProxy checks all in the chain, even those that issued none of it.
+pub fn weakness(certificate: &X509Certificate, is_leaf: bool) -> Option<Weakness> {
+    let weakness = short_key(certificate).or_else(|| weak_digest(certificate));
+    weakness.or_else(|| rare_curve(certificate).filter(|_| is_leaf))
 }
 
 fn short_key(certificate: &X509Certificate) -> Option<Weakness> {
@@ -83,13 +74,12 @@ fn bit_length(number: UintRef) -> Option<usize> {
     Some(rest.len() * 8 + first.checked_ilog2()? as usize + 1)
 }
 
-/// A curve that is spelled out and not named passes, as it may be any of them.
+/// Rejects a named curve that clients do not offer. An unnamed curve passes, as it may be a good
+/// one.
 fn rare_curve(leaf: &X509Certificate) -> Option<Weakness> {
     let parameters = leaf.public_key().algorithm.parameters();
-    let curve = parameters
-        .filter(|it| it.tag() == Tag::Oid)?
-        .as_oid()
-        .ok()?;
+    let named = parameters.filter(|it| it.tag() == Tag::Oid)?;
+    let curve = named.as_oid().ok()?;
     (!TLS_CURVES.contains(&curve.to_id_string().as_str())).then_some(Weakness::Curve)
 }
 
@@ -116,7 +106,7 @@ fn weak_digest(certificate: &X509Certificate) -> Option<Weakness> {
     (!is_self_signed(certificate)).then_some(Weakness::Digest(digest))
 }
 
-/// As OpenSSL judges it: by names and key identifiers, without verifying the signature.
+/// Compares names and key identifiers without verifying the signature, as OpenSSL does.
 fn is_self_signed(certificate: &X509Certificate) -> bool {
     let (mut own, mut signer) = (None, None);
     for extension in certificate.extensions() {

@@ -1,15 +1,10 @@
-//! What may be typed on the command line.
+//! Defines the command line's flags and subcommands.
 
-use std::{
-    env,
-    ffi::OsString,
-    net::SocketAddr,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
+use std::{env, ffi::OsString, net::SocketAddr};
 
-use clap::{
-    Arg, ArgAction, CommandFactory, Parser, Subcommand, ValueEnum, builder::BoolishValueParser,
-};
+use clap::builder::BoolishValueParser;
+use clap::{Arg, ArgAction, CommandFactory, Parser, Subcommand, ValueEnum};
 use clap_complete::Shell;
 
 const NAME: &str = env!("CARGO_PKG_NAME");
@@ -27,28 +22,15 @@ pub struct Args {
     pub command: Option<Command>,
 
     /// The configuration file [default: ~/.ingress_openstack.yaml]
-    #[arg(
-        long,
-        global = true,
-        env = "OCTAVIA_INGRESS_CONFIG",
-        value_name = "FILE"
-    )]
+    #[arg(long, global = true, value_name = "FILE")]
+    #[arg(env = "OCTAVIA_INGRESS_CONFIG")]
     config: Option<PathBuf>,
 
     /// Log each OpenStack request and answer, without credentials or keys
-    #[arg(
-        long,
-        global = true,
-        action = ArgAction::Set,
-        num_args = 0..=1,
-        require_equals = true,
-        default_value = "false",
-        default_missing_value = "true",
-        hide_default_value = true,
-        hide_possible_values = true,
-        value_name = "true|false",
-        value_parser = BoolishValueParser::new(),
-    )]
+    #[arg(long, global = true, action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, value_name = "true|false")]
+    #[arg(default_value = "false", default_missing_value = "true")]
+    #[arg(hide_default_value = true, hide_possible_values = true)]
     pub debug: bool,
 
     /// How to write the log
@@ -138,8 +120,8 @@ pub fn completions(shell: Shell) -> Vec<u8> {
     script
 }
 
-/// The Go controller's manifests start `args` with the binary's path, which an image with an
-/// entrypoint receives as its first argument.
+/// Drops a first argument that is the binary's path. The Go controller's manifests start `args`
+/// with it, and an image with an entrypoint passes it on.
 fn without_repeated_program(
     args: impl IntoIterator<Item = OsString>,
 ) -> impl Iterator<Item = OsString> {
@@ -213,13 +195,8 @@ mod tests {
 
     #[test]
     fn debug_takes_a_value_only_after_an_equals_sign() {
-        for line in [
-            "--debug",
-            "--debug=true",
-            "--debug=1",
-            "--debug check",
-            "check --debug",
-        ] {
+        let alone = ["--debug", "--debug=true", "--debug=1"];
+        for line in alone.into_iter().chain(["--debug check", "check --debug"]) {
             assert!(parse(line).unwrap().debug, "{line}");
         }
         for line in ["", "--debug=false", "--debug=False", "--debug --debug=0"] {
@@ -236,14 +213,7 @@ mod tests {
 
     #[test]
     fn every_command_takes_the_config_before_or_after_its_name() {
-        for name in [
-            "check",
-            "plan",
-            "status",
-            "cleanup",
-            "release",
-            "default-backend",
-        ] {
+        for name in "check plan status cleanup release default-backend".split(' ') {
             let after = parse(&format!("{name} --config a.yaml")).unwrap();
             assert_eq!(after.config_path(), Path::new("a.yaml"));
             assert_eq!(parse(&format!("--config a.yaml {name}")).unwrap(), after);

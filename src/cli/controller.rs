@@ -1,10 +1,11 @@
-//! The controller's life: connect, lead, follow the config, and stop.
+//! Runs the controller: connects, takes the Lease, reloads the config, and stops.
 
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
+use futures::FutureExt;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
@@ -24,11 +25,12 @@ const CONNECT_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_max_delay(Duration::from_secs(5))
     .with_jitter()
     .without_max_times();
-/// The kubelet swaps a mounted file through symbolic links, which watching it would miss.
-const CONFIG_POLL: Duration = Duration::from_secs(2);
+/// How often the config is read. It is polled because the kubelet swaps a mounted file through
+/// symbolic links, which a file watch would miss.
+const CONFIG_POLL_INTERVAL: Duration = Duration::from_secs(2);
 const FLUSH_LIMIT: Duration = Duration::from_secs(1);
 
-/// A config that works, as far as can be told without the network.
+/// A config that has passed every check that needs no network.
 struct Setup {
     config: Config,
     cloud: Cloud,
@@ -55,18 +57,13 @@ pub async fn run(
 ) -> Result<(), Error> {
     let metrics = Metrics::default();
     let mut setup = Setup::new(Config::load(path)?, &metrics)?;
-    info!(
-        version = VERSION,
-        cluster = setup.config.cluster_name,
-        class = setup.config.ingress.class,
-        "starting"
-    );
+    let (cluster, class) = (&setup.config.cluster_name, &setup.config.ingress.class);
+    info!(version = VERSION, cluster, class, "starting");
     loop {
         let stop = shutdown.child_token();
         let reloading = async {
-            let next = stop
-                .run_until_cancelled(changed(path, &setup.config, &metrics))
-                .await;
+            let next = changed(path, &setup.config, &metrics);
+            let next = stop.run_until_cancelled(next).await;
             stop.cancel();
             Ok(next)
         };
@@ -74,7 +71,7 @@ pub async fn run(
             ((), Some(next)) => setup = next,
             ((), None) => return Ok(()),
         }
-        info!("the config has changed; going on with the new one");
+        info!("the config has changed; reloading");
     }
 }
 
@@ -87,23 +84,15 @@ async fn serve(
 ) -> Result<(), Error> {
     let config = &setup.config;
     let readiness = Readiness::default();
-    let probes = server::serve_probes(
-        config.http.listen,
-        metrics.clone(),
-        readiness.clone(),
-        stop.clone(),
-    );
+    let listen = config.http.listen;
+    let probes = server::serve_probes(listen, metrics.clone(), readiness.clone(), stop.clone());
     let controlling = async {
         while let Some(connected) = stop.run_until_cancelled(connect(config)).await {
             control(setup, connected?, metrics, &readiness, events, stop).await;
         }
         Ok(())
     };
-    let probes = async {
-        probes.await;
-        Ok(())
-    };
-    tokio::try_join!(controlling, probes).map(|((), ())| ())
+    tokio::try_join!(controlling, probes.map(Ok)).map(drop)
 }
 
 /// Runs on one connection, until `stop` or until the cluster serves other APIs.
@@ -115,15 +104,9 @@ async fn control(
     events: &mut EventQueue,
     stop: &CancellationToken,
 ) {
-    info!(
-        api = cluster.ingress_api(),
-        cluster_id = id,
-        "watching Ingresses"
-    );
-    let lease = config
-        .leader_election
-        .enabled
-        .then(|| lease_name(&config.ingress.class));
+    let api = cluster.ingress_api();
+    info!(api, cluster_id = id, "watching Ingresses");
+    let lease = (config.leader_election.enabled).then(|| lease_name(&config.ingress.class));
     let (watch, watching) = cluster.watch();
     let leading = async {
         watch.synced().await;
@@ -144,7 +127,7 @@ async fn control(
     if let Some(lease) = &lease {
         cluster.resign(lease).await;
     }
-    // What cannot be posted by now is still in the log.
+    // Events that cannot be posted in time are still in the log.
     let _ = timeout(FLUSH_LIMIT, cluster.flush_events(events)).await;
 }
 
@@ -152,7 +135,7 @@ pub fn lease_name(class: &str) -> String {
     format!("{}-{class}", env!("CARGO_PKG_NAME"))
 }
 
-/// Returns when leadership is lost.
+/// Reconciles while this process leads, and returns when it loses the Lease.
 async fn lead(
     cluster: &Cluster,
     lease: Option<&str>,
@@ -171,7 +154,7 @@ async fn lead(
     metrics.set_leader(false);
 }
 
-/// The cluster and its id. Gives up only on a config that cannot be right.
+/// Connects to the cluster and reads its id. It retries unless the config is at fault.
 async fn connect(config: &Config) -> Result<(Cluster, String), Error> {
     let connected = (|| identify(config))
         .retry(CONNECT_BACKOFF)
@@ -189,11 +172,11 @@ pub async fn identify(config: &Config) -> Result<(Cluster, String), cluster::Err
     Ok((cluster, id))
 }
 
-/// Waits for a config that differs and works. One that does not work leaves the old one in force.
+/// Waits for a config that differs and works. A broken one is logged, and the old one stays in use.
 async fn changed(path: &Path, current: &Config, metrics: &Metrics) -> Setup {
-    let mut told = String::new();
+    let mut logged = String::new();
     loop {
-        sleep(CONFIG_POLL).await;
+        sleep(CONFIG_POLL_INTERVAL).await;
         let setup = match Config::load(path) {
             Ok(loaded) if loaded.config == *current => continue,
             Ok(loaded) => match Cluster::connect(&loaded.config).await {
@@ -204,10 +187,10 @@ async fn changed(path: &Path, current: &Config, metrics: &Metrics) -> Setup {
         };
         match setup.map_err(|error| error.to_string()) {
             Ok(setup) => return setup,
-            Err(error) if error == told => {}
+            Err(error) if error == logged => {}
             Err(error) => {
                 error!("keeping the old config: {error}");
-                told = error;
+                logged = error;
             }
         }
     }

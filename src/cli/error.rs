@@ -36,6 +36,6 @@ pub enum Error {
     StillRunning(String),
     #[error("load balancer {id} is {status}: see the log of Octavia's worker")]
     Delete { id: Id, status: &'static str },
-    #[error("not everything is done: mend what is reported above, and run the command again")]
+    #[error("the command did not finish: fix the errors above, and run the command again")]
     Unfinished,
 }

@@ -1,4 +1,4 @@
-//! The log, on standard error.
+//! Sets up the log, on standard error.
 
 use std::io;
 
@@ -10,14 +10,15 @@ use tracing_subscriber::prelude::*;
 use super::args::{Args, Command, Format};
 use crate::cluster::events::{self, EventQueue};
 
-/// Returns the records that are to become Events.
+/// Starts the log, and returns the queue of the records that become Events.
 pub fn init(args: &Args) -> EventQueue {
     let level = match args.command {
         _ if args.debug => Level::DEBUG,
         None | Some(Command::DefaultBackend { .. }) => Level::INFO,
         Some(_) => Level::WARN,
     };
-    // Libraries stay silent at every level, as only our own records are redacted.
+    // Libraries stay silent at every level, as only our own records are redacted. kube, for one,
+    // logs a body that it cannot decode.
     let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
     let log = tracing_subscriber::fmt::layer()
         .with_writer(io::stderr)

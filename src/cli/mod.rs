@@ -33,7 +33,7 @@ pub async fn main(args: Args) -> ExitCode {
     }
 }
 
-/// Returns whether all is in order.
+/// Runs the command. Returns false if `check` found a failure or `plan` a step.
 async fn run(args: &Args) -> Result<bool, Error> {
     let events = logging::init(args);
     let config = &args.config_path();
@@ -54,7 +54,7 @@ async fn run(args: &Args) -> Result<bool, Error> {
     Ok(true)
 }
 
-/// Cancelled on SIGTERM or SIGINT.
+/// Returns a token that is cancelled on SIGTERM or SIGINT.
 fn shutdown() -> Result<CancellationToken, Error> {
     let token = CancellationToken::new();
     for kind in [SignalKind::terminate(), SignalKind::interrupt()] {

@@ -1,4 +1,4 @@
-//! Standard output. Styles reach it only if it is a terminal.
+//! Prints to standard output, with colours only if it is a terminal.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -13,7 +13,7 @@ pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 pub const HEADING: Style = Style::new().bold();
 
-/// A reader that has had enough, such as `head`, neither stops the command nor fails it.
+/// Prints `text`. A closed pipe, as after `head`, neither stops the command nor fails it.
 pub fn print(text: impl Display) -> Result<(), Error> {
     match write!(anstream::stdout(), "{text}") {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Error::Print(error)),
@@ -25,7 +25,7 @@ pub fn say(line: impl Display) -> Result<(), Error> {
     print(format_args!("{line}\n"))
 }
 
-/// Columns as kubectl sets them.
+/// Lays out a table in the style of kubectl.
 pub fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
@@ -39,13 +39,13 @@ pub fn table<const N: usize>(
     table.trim_fmt()
 }
 
-/// Such as `1 step` or `2 steps`.
+/// Joins a number and a noun, such as `1 step` or `2 steps`.
 pub fn count(number: usize, noun: &str) -> String {
     let ending = if number == 1 { "" } else { "s" };
     format!("{number} {noun}{ending}")
 }
 
-/// As a pipe receives it.
+/// Strips the colours, as printing to a pipe does.
 #[cfg(test)]
 pub fn plain(text: impl Display) -> String {
     anstream::adapter::strip_str(&text.to_string()).to_string()

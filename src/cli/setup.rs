@@ -1,4 +1,4 @@
-//! What the commands do first.
+//! The steps that the subcommands share: load the config, reach the cloud, and look for a leader.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -14,9 +14,9 @@ use crate::config::{Config, Loaded};
 use crate::ingress::StateAnnotation;
 use crate::openstack::{self, Cloud, Service, SetupError};
 
-/// For a call that costs the cloud nothing. `openstack.request-timeout` suits the costliest, and
-/// is too long for a person to wait on a service that is down.
-const PROMPTLY: Duration = Duration::from_secs(20);
+/// The deadline for a cheap call. `openstack.request-timeout` suits the slowest calls, and is too
+/// long for a person to wait for a service that is down.
+const CHEAP_CALL_DEADLINE: Duration = Duration::from_secs(20);
 
 /// How many load balancers or Ingresses a command works on at once.
 pub const AT_ONCE: usize = 32;
@@ -31,18 +31,18 @@ pub fn cloud(config: &Config) -> Result<Cloud, SetupError> {
     Cloud::new(config, Arc::new(|_, _, _| ()))
 }
 
-/// The cloud, once Keystone and Octavia have shown that they are up.
+/// Returns the cloud once Keystone and Octavia have answered.
 pub async fn live_cloud(config: &Config) -> Result<Cloud, Error> {
     let cloud = cloud(config)?;
-    promptly(Service::Identity, cloud.identity()).await?;
-    promptly(Service::LoadBalancer, cloud.version()).await?;
+    with_deadline(Service::Identity, cloud.identity()).await?;
+    with_deadline(Service::LoadBalancer, cloud.version()).await?;
     Ok(cloud)
 }
 
-/// Fails if Neutron or Barbican is silent. Whatever else they do, the call that needs them tells.
+/// Fails if Neutron or Barbican does not answer. Other errors are left to the calls that need them.
 pub async fn expect_answers(cloud: &Cloud) -> Result<(), Error> {
     let probe = |service| {
-        promptly(service, async move {
+        with_deadline(service, async move {
             let _ = cloud.get_json(service, &[], &[]).await;
             Ok(())
         })
@@ -50,27 +50,23 @@ pub async fn expect_answers(cloud: &Cloud) -> Result<(), Error> {
     tokio::try_join!(probe(Service::Network), probe(Service::KeyManager)).map(drop)
 }
 
-pub async fn promptly<T>(
+pub async fn with_deadline<T>(
     service: Service,
     call: impl Future<Output = Result<T, openstack::Error>>,
 ) -> Result<T, Error> {
-    let limit = PROMPTLY;
+    let limit = CHEAP_CALL_DEADLINE;
     let answer = timeout(limit, call).await;
     Ok(answer.map_err(|_| Error::Reach { service, limit })??)
 }
 
-/// A controller with our `cluster-name` and another class owns the same objects, so it counts too.
+/// Fails if a controller holds the Lease. One with our `cluster-name` and another class counts too,
+/// as it owns the same objects.
 pub async fn refuse_if_running(cluster: &Cluster, config: &Config) -> Result<(), Error> {
     let snapshot = cluster.ingresses_now(None).await?;
-    let records = snapshot
-        .ingresses
-        .values()
-        .filter_map(|ingress| StateAnnotation::of(ingress));
+    let states = (snapshot.ingresses.values()).filter_map(|it| StateAnnotation::of(it));
     let installation = config.identity("").installation();
-    let namesakes = records.filter(|record| record.cluster == installation);
-    let classes = namesakes
-        .map(|record| record.class)
-        .chain([config.ingress.class.clone()]);
+    let ours = states.filter(|state| state.cluster == installation);
+    let classes = (ours.map(|state| state.class)).chain([config.ingress.class.clone()]);
     for class in classes.unique() {
         match cluster.leader(&controller::lease_name(&class)).await {
             Ok(Some(leader)) => return Err(Error::StillRunning(leader)),

@@ -1,4 +1,4 @@
-//! What can be wrong with a config. No message quotes a value, since any might be a password.
+//! The errors and warnings of a config. No message quotes a value, as any might be a password.
 
 use std::fmt;
 use std::io;
@@ -25,12 +25,12 @@ pub enum Error {
         key: String,
         expected: &'static str,
     },
-    #[error("{}: {what} is required{}", path.display(), suspect.as_ref().map(|w| format!(" ({w})")).unwrap_or_default())]
+    #[error("{}: {what} is required{}", path.display(), misspelt.as_ref().map(|w| format!(" ({w})")).unwrap_or_default())]
     Require {
         path: PathBuf,
         what: String,
         /// An unknown key that may be the missing one.
-        suspect: Option<Box<Warning>>,
+        misspelt: Option<Box<Warning>>,
     },
     #[error("found no clouds.yaml in {searched}: set openstack.clouds-file")]
     FindClouds { searched: String },

@@ -1,7 +1,19 @@
-//! Every key that we know, and its other names.
+//! Lists every known key, and its names in the environment and in clouds.yaml.
 
-use super::yaml::Shape;
 use crate::spelling;
+
+/// What a schema expects at a path.
+pub enum Shape {
+    Section,
+    /// One scalar, to be stored under this key.
+    Value(String),
+    /// One scalar or a list of them, to be stored under this key.
+    List(String),
+    /// A key that we do not know, which gets a warning.
+    Unknown,
+    /// A key for another program, which is ignored.
+    Foreign,
+}
 
 /// The section whose keys are host names.
 pub const HOSTS: &str = "resolver.hosts";
@@ -77,7 +89,7 @@ const SECTIONS: &[&str] = &[
     "http",
 ];
 
-/// Variables and the `openstack` keys that they set. Of two for one key, the first wins.
+/// The variables, and the `openstack` keys that they set. If two set one key, the first wins.
 pub const VARIABLES: &[(&str, &str)] = &[
     ("OS_AUTH_URL", "auth-url"),
     ("OS_REGION_NAME", "region"),
@@ -118,7 +130,7 @@ pub const VARIABLES: &[(&str, &str)] = &[
 /// clouds.yaml's `verify`, the opposite of `tls-insecure`. It has no spelling in our own files.
 pub const TLS_VERIFY: &str = "openstack.verify";
 
-/// What stands at `path` in the config file.
+/// The schema of the config file.
 pub fn in_config(path: &str) -> Shape {
     // cloud.conf says "tenant" for "project".
     let key = path.replacen("openstack.tenant-", "openstack.project-", 1);
@@ -133,7 +145,7 @@ pub fn in_config(path: &str) -> Shape {
     }
 }
 
-/// What stands at `path` in the credentials file, whose keys may be under `openstack` or bare.
+/// The schema of the credentials file, whose keys may be under `openstack` or bare.
 pub fn in_credentials(path: &str) -> Shape {
     match within("openstack", path) {
         None if path == "openstack" => Shape::Section,
@@ -141,7 +153,7 @@ pub fn in_credentials(path: &str) -> Shape {
     }
 }
 
-/// What stands at `path` in clouds.yaml, for someone who uses `cloud`.
+/// The schema of clouds.yaml, of which only the entry for `cloud` is read.
 pub fn in_clouds(cloud: &str, path: &str) -> Shape {
     let entry = format!("clouds.{}", cloud.to_lowercase());
     match within(&entry, path) {
@@ -150,7 +162,7 @@ pub fn in_clouds(cloud: &str, path: &str) -> Shape {
         Some("auth") => Shape::Section,
         Some("verify") => Shape::Value(TLS_VERIFY.to_owned()),
         Some(inner) => {
-            // Its keys are the variables' names in lower case.
+            // An entry's keys are the variables' names, in lower case and without `OS_`.
             let name = within("auth", inner).unwrap_or(inner).replace('-', "_");
             let variable = format!("OS_{}", name.to_uppercase());
             match VARIABLES.iter().find(|(known, _)| *known == variable) {

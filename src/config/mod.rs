@@ -1,7 +1,8 @@
 //! The controller's settings.
 //!
-//! Each source is flattened into dotted keys that remember where they were written, the sources
-//! are stacked, and the stack is read into a [`Config`]. For one key, the first of these wins:
+//! Each file, and the environment, is flattened into a layer of dotted keys that remember where
+//! they were written. The layers are stacked and read into a [`Config`]. For one key, the first of
+//! these wins:
 //!
 //! 1. `openstack.credentials-file`
 //! 2. the config file
@@ -12,9 +13,9 @@
 
 mod error;
 mod keys;
+mod loader;
 mod openstack;
 mod settings;
-mod sources;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -31,19 +32,18 @@ use crate::balancer::Identity;
 use crate::model::CONTROLLER;
 use crate::model::selector::Selector;
 pub use error::{Error, Origin, Warning};
+pub use loader::Environment;
+use loader::Loader;
 pub use openstack::{
-    Credentials, EndpointOverrides, Interface, Named, OpenStack, Pem, Reference, Scope, Secret, Tls,
+    Credentials, EndpointOverrides, Interface, Named, OpenStack, Pem, Reference, Scope, Tls,
 };
 use settings::Settings;
-use sources::Sources;
+pub use values::{Secret, ServicePort};
 
-/// The most that a ConfigMap or a Secret holds.
+/// The largest file that is read, which is the most that a ConfigMap or a Secret holds.
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
-/// Environment variables by name.
-pub type Environment = BTreeMap<String, String>;
-
-/// A usable config, and what looked like mistakes in it.
+/// A usable config, and the unknown keys in it.
 #[derive(Debug)]
 pub struct Loaded {
     pub config: Config,
@@ -55,7 +55,7 @@ pub struct Loaded {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
     pub cluster_name: String,
-    /// Unset: the UID of the kube-system namespace.
+    /// If unset, the UID of the kube-system namespace is used.
     pub cluster_id: Option<String>,
     pub kubernetes: Kubernetes,
     pub openstack: OpenStack,
@@ -64,7 +64,6 @@ pub struct Config {
     pub ingress: Ingress,
     pub leader_election: LeaderElection,
     pub http: Http,
-    files: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -76,11 +75,11 @@ pub struct Kubernetes {
 /// How the hosts of OpenStack URLs become addresses.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Resolver {
-    /// By lowercase name, without a final dot.
+    /// Fixed addresses, by lowercase host name without a final dot.
     pub hosts: BTreeMap<String, Vec<IpAddr>>,
-    /// Empty: those of resolv.conf.
+    /// If empty, the name servers of resolv.conf are used.
     pub nameservers: Vec<SocketAddr>,
-    /// Unset: those of resolv.conf.
+    /// If unset, the search domains of resolv.conf are used.
     pub search: Option<Vec<String>>,
 }
 
@@ -107,15 +106,6 @@ pub struct Ingress {
     pub retire_after: Duration,
 }
 
-/// `namespace/name:port`
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ServicePort {
-    pub namespace: String,
-    pub name: String,
-    /// A number or a name.
-    pub port: String,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LeaderElection {
     pub enabled: bool,
@@ -127,7 +117,7 @@ pub struct Http {
 }
 
 impl Config {
-    /// This controller, as its marks name it in the cluster with this id.
+    /// The identity that this controller's marks carry in the cluster with this id.
     pub fn identity(&self, cluster_id: &str) -> Identity {
         Identity::new(&self.cluster_name, cluster_id, &self.ingress.class)
             .with_controller(&self.ingress.controller_name)
@@ -141,14 +131,15 @@ impl Config {
         Self::load_from(path.as_ref(), &environment, &read_file)
     }
 
-    /// Like [`Config::load`], but sees the world only through `environment` and `read`.
+    /// Like [`Config::load`], but takes variables from `environment` and files from `read`.
     pub fn load_from(
         path: &Path,
         environment: &Environment,
         read: &dyn Fn(&Path) -> io::Result<Vec<u8>>,
     ) -> Result<Loaded, Error> {
-        let mut sources = Sources::new(environment, read);
-        let settings = sources.stack(path)?;
+        let loader = Loader { environment, read };
+        let settings = loader.stack(path)?;
+        let listen = settings.get("http.listen", values::listen_address)?;
         let config = Self {
             cluster_name: settings.require("cluster-name", values::text)?,
             cluster_id: settings.get("cluster-id", values::word)?,
@@ -156,7 +147,7 @@ impl Config {
                 kubeconfig: settings.get("kubernetes.kubeconfig", values::path)?,
                 api_host: settings.get("kubernetes.api-host", values::text)?,
             },
-            openstack: OpenStack::read(&settings, &mut sources)?,
+            openstack: OpenStack::read(&settings, &loader)?,
             resolver: Resolver::read(&settings)?,
             octavia: Octavia::read(&settings)?,
             ingress: Ingress::read(&settings)?,
@@ -164,21 +155,11 @@ impl Config {
                 enabled: settings.get_or("leader-election.enabled", values::boolean, true)?,
             },
             http: Http {
-                listen: settings.get_or(
-                    "http.listen",
-                    values::listen_address,
-                    (Ipv4Addr::UNSPECIFIED, 10254).into(),
-                )?,
+                listen: listen.unwrap_or((Ipv4Addr::UNSPECIFIED, 10254).into()),
             },
-            files: sources.into_files(),
         };
         let warnings = settings.into_warnings();
         Ok(Loaded { config, warnings })
-    }
-
-    /// Every file that went into this config, certificates included.
-    pub fn files(&self) -> &[PathBuf] {
-        &self.files
     }
 }
 
@@ -203,6 +184,7 @@ impl Resolver {
 impl Octavia {
     fn read(settings: &Settings) -> Result<Self, Error> {
         let switch = |key| settings.get_or(key, values::boolean, false);
+        let serial = "octavia.provider-requires-serial-api-calls";
         Ok(Self {
             subnet_id: settings.require("octavia.subnet-id", values::word)?,
             member_subnet_id: settings.get("octavia.member-subnet-id", values::word)?,
@@ -211,35 +193,24 @@ impl Octavia {
             provider: settings.get("octavia.provider", values::text)?,
             flavor_id: settings.get("octavia.flavor-id", values::word)?,
             availability_zone: settings.get("octavia.availability-zone", values::text)?,
-            provider_requires_serial_api_calls: switch(
-                "octavia.provider-requires-serial-api-calls",
-            )?,
+            provider_requires_serial_api_calls: switch(serial)?,
         })
     }
 }
 
 impl Ingress {
     fn read(settings: &Settings) -> Result<Self, Error> {
+        let controller = settings.get("ingress.controller-name", values::controller_name)?;
+        let backend = settings.get("ingress.default-backend-service", values::service_port)?;
+        let minutes = Duration::from_mins;
         Ok(Self {
             class: settings.get_or("ingress.class", values::dns_name, "openstack".to_owned())?,
-            controller_name: settings.get_or(
-                "ingress.controller-name",
-                values::controller_name,
-                CONTROLLER.to_owned(),
-            )?,
-            default_backend_service: settings
-                .get("ingress.default-backend-service", values::service_port)?,
+            controller_name: controller.unwrap_or_else(|| CONTROLLER.to_owned()),
+            default_backend_service: backend,
             node_selector: settings.get("ingress.node-selector", values::selector)?,
-            resync_interval: settings.get_or(
-                "ingress.resync-interval",
-                values::interval,
-                Duration::from_secs(60),
-            )?,
-            retire_after: settings.get_or(
-                "ingress.retire-after",
-                values::duration,
-                Duration::from_secs(600),
-            )?,
+            resync_interval: (settings.get("ingress.resync-interval", values::interval)?)
+                .unwrap_or(minutes(1)),
+            retire_after: settings.get_or("ingress.retire-after", values::duration, minutes(10))?,
         })
     }
 }

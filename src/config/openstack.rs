@@ -1,17 +1,17 @@
-//! The `openstack` section: where the cloud is, and who we are to it.
+//! Reads the `openstack` section: the cloud's URLs, our credentials, and the TLS files.
 
 use std::fmt;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
 use super::error::Error;
+use super::keys;
+use super::loader::Loader;
 use super::settings::Settings;
-use super::sources::Sources;
-use super::{keys, values};
+use super::values::{self, Secret};
 
 const DEFAULT_RATE: NonZeroU32 = NonZeroU32::new(50).unwrap();
 
@@ -86,7 +86,7 @@ pub struct EndpointOverrides {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tls {
-    /// Trusted in place of the system's roots.
+    /// The CA certificates that are trusted in place of the system's.
     pub ca: Option<Pem>,
     /// A certificate and its key.
     pub client: Option<(Pem, Pem)>,
@@ -99,30 +99,6 @@ pub struct Pem {
     pub text: Secret,
 }
 
-/// Text that can be compared but not printed.
-#[derive(Clone, Debug)]
-pub struct Secret(SecretString);
-
-impl Secret {
-    pub fn expose(&self) -> &str {
-        self.0.expose_secret()
-    }
-}
-
-impl From<&str> for Secret {
-    fn from(text: &str) -> Self {
-        Self(text.into())
-    }
-}
-
-impl PartialEq for Secret {
-    fn eq(&self, other: &Self) -> bool {
-        self.expose() == other.expose()
-    }
-}
-
-impl Eq for Secret {}
-
 impl fmt::Display for Interface {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -134,38 +110,27 @@ impl fmt::Display for Interface {
 }
 
 impl OpenStack {
-    pub(super) fn read(settings: &Settings, sources: &mut Sources) -> Result<Self, Error> {
+    pub(super) fn read(settings: &Settings, loader: &Loader) -> Result<Self, Error> {
         let endpoint = |service| {
-            settings.get(
-                &format!("openstack.endpoint-overrides.{service}"),
-                values::url,
-            )
+            let key = format!("openstack.endpoint-overrides.{service}");
+            settings.get(&key, values::url)
         };
+        let interface = settings.get("openstack.os-endpoint-type", interface)?;
+        let timeout = settings.get("openstack.request-timeout", values::interval)?;
+        let rate = settings.get("openstack.max-requests-per-second", values::rate)?;
         Ok(Self {
             auth_url: settings.require("openstack.auth-url", values::url)?,
             credentials: Credentials::read(settings)?,
             region: settings.get("openstack.region", values::text)?,
-            interface: settings.get_or(
-                "openstack.os-endpoint-type",
-                values::interface,
-                Interface::Public,
-            )?,
+            interface: interface.unwrap_or(Interface::Public),
             endpoint_overrides: EndpointOverrides {
                 load_balancer: endpoint("load-balancer")?,
                 network: endpoint("network")?,
                 key_manager: endpoint("key-manager")?,
             },
-            tls: Tls::read(settings, sources)?,
-            request_timeout: settings.get_or(
-                "openstack.request-timeout",
-                values::interval,
-                Duration::from_secs(120),
-            )?,
-            max_requests_per_second: settings.get_or(
-                "openstack.max-requests-per-second",
-                values::rate,
-                DEFAULT_RATE,
-            )?,
+            tls: Tls::read(settings, loader)?,
+            request_timeout: timeout.unwrap_or(Duration::from_secs(120)),
+            max_requests_per_second: rate.unwrap_or(DEFAULT_RATE),
         })
     }
 }
@@ -183,7 +148,7 @@ impl Credentials {
         }
     }
 
-    /// The secret that is given decides the method.
+    /// Reads the credentials. The kind of secret that is set decides the login method.
     fn read(settings: &Settings) -> Result<Self, Error> {
         const APPLICATION: &str = "openstack.application-credential-secret";
         const TRUSTEE: &str = "openstack.trustee-password";
@@ -195,10 +160,8 @@ impl Credentials {
         let secret = settings.require(key, values::secret)?;
         Ok(match key {
             APPLICATION => {
-                let keys = [
-                    "openstack.application-credential-id",
-                    "openstack.application-credential-name",
-                ];
+                let id = "openstack.application-credential-id";
+                let keys = [id, "openstack.application-credential-name"];
                 match reference(settings, keys)?.ok_or_else(|| settings.missing(&keys))? {
                     Reference::Id(id) => Self::ApplicationId { id, secret },
                     Reference::Name(name) => Self::ApplicationName {
@@ -222,13 +185,13 @@ impl Credentials {
 }
 
 impl Tls {
-    fn read(settings: &Settings, sources: &mut Sources) -> Result<Self, Error> {
+    fn read(settings: &Settings, loader: &Loader) -> Result<Self, Error> {
         const INSECURE: &str = "openstack.tls-insecure";
         const CERTIFICATE: &str = "openstack.cert-file";
         const KEY: &str = "openstack.key-file";
 
-        let mut pem = |key| {
-            let file = sources.named_by(settings, key)?;
+        let pem = |key| {
+            let file = loader.named_by(settings, key)?;
             Ok(file.map(|file| Pem {
                 text: file.text.as_str().into(),
                 path: file.path,
@@ -256,6 +219,16 @@ const PROJECT_DOMAIN: [&str; 2] = [
     "openstack.project-domain-name",
 ];
 
+fn interface(value: &str) -> values::Parsed<Interface> {
+    // Keystone v2 called them publicURL and so on.
+    match value.trim().to_lowercase().trim_end_matches("url") {
+        "public" => Ok(Interface::Public),
+        "internal" => Ok(Interface::Internal),
+        "admin" => Ok(Interface::Admin),
+        _ => Err("public, internal or admin"),
+    }
+}
+
 fn user(settings: &Settings) -> Result<Named, Error> {
     if let Some(trustee) = settings.get("openstack.trustee-id", values::text)?
         && settings.entry("openstack.trust-id").is_some()
@@ -278,7 +251,8 @@ fn scope(settings: &Settings) -> Result<Scope, Error> {
     Ok(project.map_or(Scope::Default, Scope::Project))
 }
 
-/// A name lives in the first of `domains` that is set, or else in Keystone's default domain.
+/// Reads a user or a project. A name belongs to the first of `domains` that is set, or else to
+/// Keystone's default domain.
 fn named(
     settings: &Settings,
     keys: [&str; 2],

@@ -1,13 +1,13 @@
-//! The stack of sources, read by key.
+//! Looks up keys in a stack of layers.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::error::{Error, Origin, Warning};
 use super::keys;
 use super::values::Parser;
 
-/// The keys of one source.
+/// The keys of one file, or of the environment.
 #[derive(Default)]
 pub struct Layer {
     pub entries: BTreeMap<String, Entry>,
@@ -30,26 +30,18 @@ impl Layer {
 }
 
 pub struct Settings {
-    config_file: PathBuf,
-    /// Strongest first.
+    pub config_file: PathBuf,
+    /// The layers, in order of precedence.
     pub layers: Vec<Layer>,
 }
 
 impl Settings {
-    pub fn new(config_file: &Path, layers: Vec<Layer>) -> Self {
-        let config_file = config_file.to_owned();
-        Self {
-            config_file,
-            layers,
-        }
-    }
-
     pub fn entry(&self, key: &str) -> Option<&Entry> {
         self.layers.iter().find_map(|layer| layer.entries.get(key))
     }
 
-    /// Of keys that are alternatives, the first that the strongest source sets. This keeps a stray
-    /// `OS_PROJECT_ID` from overruling the file's `project-name`.
+    /// Picks one of several alternative keys: the first that is set in the highest layer with any.
+    /// This keeps a stray `OS_PROJECT_ID` from overruling the file's `project-name`.
     pub fn choose<'k>(&self, keys: &[&'k str]) -> Option<&'k str> {
         self.layers.iter().find_map(|layer| {
             let mut keys = keys.iter().copied();
@@ -57,7 +49,7 @@ impl Settings {
         })
     }
 
-    /// Each key inside `section`, whole and without the section.
+    /// Lists each key inside `section`, both in full and without the section.
     pub fn keys_under(&self, section: &str) -> impl Iterator<Item = (&str, &str)> {
         let all = self.layers.iter().flat_map(|layer| layer.entries.keys());
         all.filter_map(move |key| Some((key.as_str(), keys::within(section, key)?)))
@@ -91,14 +83,14 @@ impl Settings {
     /// The error for a config that has none of `keys`.
     pub fn missing(&self, keys: &[&str]) -> Error {
         let mut warnings = self.layers.iter().flat_map(|layer| &layer.warnings);
-        let suspect = warnings.find(|warning| {
+        let misspelt = warnings.find(|warning| {
             let meant = |nearest| keys.iter().any(|key| key.starts_with(nearest));
             warning.nearest.is_some_and(meant)
         });
         Error::Require {
             path: self.config_file.clone(),
             what: keys.join(" or "),
-            suspect: suspect.cloned().map(Box::new),
+            misspelt: misspelt.cloned().map(Box::new),
         }
     }
 

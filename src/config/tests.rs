@@ -1,5 +1,5 @@
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use super::*;
@@ -14,16 +14,13 @@ openstack:
 const LOGIN: &str = "  user-id: u1\n  password: hunter2\n";
 
 fn load_files(files: &[(&str, &[u8])], variables: &[(&str, &str)]) -> Result<Loaded, Error> {
-    let environment = variables
-        .iter()
-        .map(|&(k, v)| (k.into(), v.into()))
-        .collect();
+    let environment = variables.iter().map(|&(k, v)| (k.into(), v.into()));
     let read = |path: &Path| {
         let file = files.iter().find(|(name, _)| Path::new(name) == path);
         file.map(|(_, bytes)| bytes.to_vec())
             .ok_or(io::ErrorKind::NotFound.into())
     };
-    Config::load_from(Path::new("config.yaml"), &environment, &read)
+    Config::load_from(Path::new("config.yaml"), &environment.collect(), &read)
 }
 
 fn load(more: &str) -> Result<Loaded, Error> {
@@ -59,24 +56,17 @@ fn magnum_logs_in_with_a_trust() {
         password: "hunter2".into(),
         scope: Scope::Trust("t1".into()),
     };
-    assert_eq!(
-        config(&format!("{LOGIN}  trust-id: t1\n"))
-            .openstack
-            .credentials,
-        expected
-    );
+    let trust = format!("{LOGIN}  trust-id: t1\n");
+    assert_eq!(config(&trust).openstack.credentials, expected);
     let trustee = "  trust-id: t1\n  trustee-id: u1\n  trustee-password: hunter2\n";
     assert_eq!(config(trustee).openstack.credentials, expected);
 }
 
 #[test]
 fn tenant_means_project_and_keys_match_in_any_case() {
-    assert_eq!(
-        config(&format!(
-            "{LOGIN}  Tenant-Name: p\n  tenant-domain-name: d\n"
-        )),
-        config(&format!("{LOGIN}  project-name: p\n  domain-name: d\n")),
-    );
+    let tenant = format!("{LOGIN}  Tenant-Name: p\n  tenant-domain-name: d\n");
+    let project = format!("{LOGIN}  project-name: p\n  domain-name: d\n");
+    assert_eq!(config(&tenant), config(&project));
 }
 
 #[test]
@@ -111,15 +101,13 @@ fn a_controller_name_is_one_that_an_ingress_class_can_have() {
     for name in [
         "octavia", "a/", "/b", "A/b", "a..b/c", "a-.b/c", "a_b/c", "a/b c", "a/b?", &too_long,
     ] {
-        assert!(
-            refusal(&with(name)).contains("ingress.controller-name"),
-            "{name}"
-        );
+        let error = refusal(&with(name));
+        assert!(error.contains("ingress.controller-name"), "{name}");
     }
 }
 
 #[test]
-fn each_source_outranks_the_next() {
+fn each_layer_outranks_the_next() {
     let main = format!("{BASE}  credentials-file: login\n  password: no\n  project-name: file\n");
     let clouds = "clouds:
   other: {region_name: other}
@@ -128,13 +116,11 @@ fn each_source_outranks_the_next() {
     region_name: clouds
     verify: false
 ";
+    let secure = b"clouds: {mine: {auth: {user_domain_name: secure}}}";
     let files: [(&str, &[u8]); 4] = [
         ("config.yaml", main.as_bytes()),
         ("login", b"password: credentials"),
-        (
-            "/etc/openstack/secure.yaml",
-            b"clouds: {mine: {auth: {user_domain_name: secure}}}",
-        ),
+        ("/etc/openstack/secure.yaml", secure),
         ("/etc/openstack/clouds.yaml", clouds.as_bytes()),
     ];
     let variables = [
@@ -158,7 +144,6 @@ fn each_source_outranks_the_next() {
     assert_eq!(config.openstack.region.as_deref(), Some("clouds"));
     assert_eq!(config.openstack.interface, Interface::Internal);
     assert!(config.openstack.tls.insecure);
-    assert_eq!(config.files().len(), files.len());
 }
 
 #[test]
@@ -170,7 +155,6 @@ fn a_changed_certificate_is_a_changed_config() {
     };
     assert_eq!(with(b"one"), with(b"one"));
     assert_ne!(with(b"one"), with(b"two"));
-    assert!(with(b"one").files().contains(&PathBuf::from("ca.pem")));
 }
 
 #[test]

@@ -6,17 +6,50 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::{Span, SpanRelativeTo};
+use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
-use super::{Interface, Secret, ServicePort};
 use crate::model::selector::{Selector, is_dns_name};
 
-/// The error completes the sentence "expected ...".
+/// Parses one value. Its error completes the sentence "expected ...".
 pub type Parser<T> = fn(&str) -> Parsed<T>;
-type Parsed<T> = Result<T, &'static str>;
+pub type Parsed<T> = Result<T, &'static str>;
 
-/// Keeps every later sum of times far from overflow.
+/// The longest duration. The limit keeps every sum of times far from overflow.
 const LONGEST: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+
+/// Text that can be compared but not printed.
+#[derive(Clone, Debug)]
+pub struct Secret(SecretString);
+
+impl Secret {
+    pub fn expose(&self) -> &str {
+        self.0.expose_secret()
+    }
+}
+
+impl From<&str> for Secret {
+    fn from(text: &str) -> Self {
+        Self(text.into())
+    }
+}
+
+impl PartialEq for Secret {
+    fn eq(&self, other: &Self) -> bool {
+        self.expose() == other.expose()
+    }
+}
+
+impl Eq for Secret {}
+
+/// A port of a Service, written as `namespace/name:port`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ServicePort {
+    pub namespace: String,
+    pub name: String,
+    /// The port's number or name.
+    pub port: String,
+}
 
 pub fn text(value: &str) -> Parsed<String> {
     let value = value.trim();
@@ -27,19 +60,16 @@ pub fn text(value: &str) -> Parsed<String> {
 }
 
 pub fn word(value: &str) -> Parsed<String> {
-    let word = text(value)
-        .ok()
-        .filter(|word| !word.contains(char::is_whitespace));
-    word.ok_or("an id without spaces")
+    let is_word = |word: &String| !word.contains(char::is_whitespace);
+    (text(value).ok().filter(is_word)).ok_or("an id without spaces")
 }
 
 pub fn selector(value: &str) -> Parsed<Selector> {
-    value.parse().or(Err(
-        "a label selector, as for `kubectl get nodes --selector`",
-    ))
+    let expected = "a label selector, as for `kubectl get nodes --selector`";
+    value.parse().or(Err(expected))
 }
 
-/// Drops the line end that `echo` and YAML's `|` add. Spaces may be part of a password.
+/// Drops the line end that `echo` and YAML's `|` add. Spaces stay, as a password may have them.
 pub fn secret(value: &str) -> Parsed<Secret> {
     Ok(Secret::from(value.trim_end_matches(['\r', '\n'])))
 }
@@ -75,11 +105,8 @@ pub fn duration(value: &str) -> Parsed<Duration> {
 }
 
 pub fn interval(value: &str) -> Parsed<Duration> {
-    let interval = duration(value)?;
-    if interval.is_zero() {
-        return Err("a duration above zero");
-    }
-    Ok(interval)
+    let positive = Some(duration(value)?).filter(|it| !it.is_zero());
+    positive.ok_or("a duration above zero")
 }
 
 pub fn url(value: &str) -> Parsed<Url> {
@@ -89,16 +116,6 @@ pub fn url(value: &str) -> Parsed<Url> {
         Some(url) if url.username().is_empty() && url.password().is_none() => Ok(url),
         Some(_) => Err("a URL without a user or password in it"),
         None => Err("a URL that starts with http:// or https://"),
-    }
-}
-
-pub fn interface(value: &str) -> Parsed<Interface> {
-    // Keystone v2 called them publicURL and so on.
-    match value.trim().to_lowercase().trim_end_matches("url") {
-        "public" => Ok(Interface::Public),
-        "internal" => Ok(Interface::Internal),
-        "admin" => Ok(Interface::Admin),
-        _ => Err("public, internal or admin"),
     }
 }
 
@@ -114,13 +131,10 @@ pub fn nameserver(value: &str) -> Parsed<SocketAddr> {
 }
 
 pub fn listen_address(value: &str) -> Parsed<SocketAddr> {
-    let value = value.trim();
-    let any_host = if value.starts_with(':') {
-        "0.0.0.0"
-    } else {
-        ""
+    let address = match value.trim().strip_prefix(':') {
+        Some(port) => format!("0.0.0.0:{port}").parse(),
+        None => value.trim().parse(),
     };
-    let address = format!("{any_host}{value}").parse();
     address.map_err(|_| "an IP address and port, such as 0.0.0.0:10254")
 }
 
@@ -136,7 +150,7 @@ pub fn dns_name(value: &str) -> Parsed<String> {
     Ok(name.to_owned())
 }
 
-/// What Kubernetes takes as an IngressClass's `spec.controller`.
+/// Accepts what Kubernetes accepts as an IngressClass's `spec.controller`.
 pub fn controller_name(value: &str) -> Parsed<String> {
     let name = value.trim();
     let is_in_path = |c: char| c.is_ascii_alphanumeric() || "/-._~%!$&'()*+,;=:".contains(c);

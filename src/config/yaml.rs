@@ -1,6 +1,6 @@
 //! Flattens a YAML file into dotted keys.
 //!
-//! The walk is led by a schema because YAML alone would guess types: `password: 007` has to stay
+//! A schema guides the parser, because YAML alone would guess types: `password: 007` has to stay
 //! the text `007`. Keys match in any case, as they do for the Go controller.
 
 use std::fmt;
@@ -11,21 +11,8 @@ use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqA
 use serde_saphyr::Spanned;
 
 use super::error::{Error, Origin, Warning};
-use super::keys;
+use super::keys::{self, Shape};
 use super::settings::{Entry, Layer};
-
-/// What a schema expects at a path.
-pub enum Shape {
-    Section,
-    /// One scalar, to be stored under this key.
-    Value(String),
-    /// One scalar or a list of them, to be stored under this key.
-    List(String),
-    /// Worth a warning.
-    Unknown,
-    /// Another program's business.
-    Foreign,
-}
 
 pub fn flatten(path: &Path, text: &str, schema: &dyn Fn(&str) -> Shape) -> Result<Layer, Error> {
     let mut walk = Walk {
@@ -48,7 +35,7 @@ struct Walk<'a> {
     file: Arc<Path>,
     schema: &'a dyn Fn(&str) -> Shape,
     layer: Layer,
-    /// With its line.
+    /// The key that was read last, and its line.
     last_key: Option<(String, u64)>,
 }
 
@@ -58,20 +45,19 @@ impl Walk<'_> {
         Origin::File { path, line }
     }
 
-    /// The parser's own messages quote the input, so only their kind and place are used.
+    /// Builds our error from the kind and place of the parser's, whose message quotes the input.
     fn explain(&self, error: &serde_saphyr::Error) -> Error {
         use serde_saphyr::Error as Yaml;
 
         let last_line = self.last_key.as_ref().map_or(1, |(_, line)| *line);
         let line = error.location().map_or(last_line, |at| at.line());
+        let origin = self.origin(line);
         let shape = self.last_key.as_ref().map(|(key, _)| (self.schema)(key));
         let problem = match (error, shape) {
             (Yaml::DuplicateMappingKey { key, .. }, _) => {
                 let key = printable(key.as_deref().unwrap_or_default());
-                return Error::Parse {
-                    origin: self.origin(line),
-                    problem: format!("the key {key} appears twice"),
-                };
+                let problem = format!("the key {key} appears twice");
+                return Error::Parse { origin, problem };
             }
             (Yaml::MultipleDocuments { .. }, _) => "expected one YAML document, found several",
             (Yaml::ExternalMessage { .. } | Yaml::UnknownAnchor { .. }, _) => {
@@ -86,12 +72,11 @@ impl Walk<'_> {
             Some((key, _)) => format!("after {}: {problem}", printable(key)),
             None => problem.to_owned(),
         };
-        let origin = self.origin(line);
         Error::Parse { origin, problem }
     }
 }
 
-/// Without a space after the colon, `password:hunter2` is all key.
+/// Cuts a key at its first unusual character, as `password:hunter2` is parsed as one key.
 fn printable(key: &str) -> String {
     let is_plain = |c: &char| c.is_alphanumeric() || "-_.".contains(*c);
     key.chars().take_while(is_plain).take(100).collect()
@@ -150,12 +135,10 @@ impl<'de> Visitor<'de> for Section<'_, '_> {
                     // A key without a value sets nothing, and may be the tail of a password
                     // that was cut at a comma.
                     if map.next_value::<Option<IgnoredAny>>()?.is_some() {
-                        let key = printable(&path);
-                        let nearest = keys::nearest(&key);
                         walk.layer.warnings.push(Warning {
                             origin,
-                            key,
-                            nearest,
+                            key: printable(&path),
+                            nearest: keys::nearest(&printable(&path)),
                         });
                     }
                 }

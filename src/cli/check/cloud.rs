@@ -1,16 +1,17 @@
-//! The way to each service: its name, the connection, the login and the catalog.
+//! Checks that each OpenStack service can be reached: its host name, the connection, the login and
+//! the catalog.
 
 use itertools::Itertools;
 use url::Url;
 
-use super::{Api, Finding, Subject, network, octavia};
+use super::{Api, Check, Finding, network, octavia};
 use crate::cli::Error;
-use crate::cli::setup::{self, promptly};
+use crate::cli::setup::{self, with_deadline};
 use crate::config::Config;
 use crate::openstack::{self, Cloud, Identity, Resolution, ResolveError, Service};
 
-const LOGIN: Subject = Subject("login");
-const BARBICAN: Subject = Subject("Barbican access");
+const LOGIN: Check = Check("login");
+const BARBICAN: Check = Check("Barbican access");
 
 /// The roles that Octavia's stock policies let write, in any release.
 const WRITERS: [&str; 4] = [
@@ -21,23 +22,26 @@ const WRITERS: [&str; 4] = [
 ];
 
 pub async fn check(config: &Config) -> Vec<Finding> {
-    let rest = Subject("the other services").skipped("they need a login");
+    let rest = Check("the other services").skipped("they need a login");
     let cloud = match setup::cloud(config) {
         Ok(cloud) => cloud,
         Err(error) => {
-            let fix = "Give these keys files in PEM format";
-            return vec![Subject("TLS files").failure(error, fix), rest];
+            let fix = "Point openstack.ca-file, cert-file and key-file at PEM files";
+            return vec![Check("TLS files").failure(error, fix), rest];
         }
     };
     let (service, url) = (Service::Identity, &config.openstack.auth_url);
-    let (resolved, login) = tokio::join!(resolve(&cloud, url), promptly(service, cloud.identity()));
-    let silence = login.as_ref().err().filter(|error| is_silence(error));
-    let mut findings = way(config, service, url, resolved, silence);
+    let (resolved, login) = tokio::join!(
+        resolve(&cloud, url),
+        with_deadline(service, cloud.identity())
+    );
+    let no_answer = login.as_ref().err().filter(|error| is_unanswered(error));
+    let mut findings = reachability(config, service, url, resolved, no_answer);
     let identity = match login {
         Ok(identity) => identity,
         Err(error) => {
             let fix = "Correct openstack.auth-url, or the credentials in the Secret";
-            findings.extend((!is_silence(&error)).then(|| LOGIN.failure(error, fix)));
+            findings.extend((!is_unanswered(&error)).then(|| LOGIN.failure(error, fix)));
             findings.push(rest);
             return findings;
         }
@@ -54,36 +58,37 @@ pub async fn check(config: &Config) -> Vec<Finding> {
         }),
         reach(config, &cloud, Service::KeyManager, barbican),
     );
-    let without_tls = barbican.iter().any(Finding::has_failed).then(|| {
-        Subject("TLS Ingresses").skipped("they need Barbican; plain HTTP works without it")
-    });
+    let without_tls = barbican
+        .iter()
+        .any(Finding::has_failed)
+        .then(|| Check("TLS Ingresses").skipped("they need Barbican; plain HTTP works without it"));
     findings.extend(octavia.into_iter().chain(neutron));
     findings.extend(barbican.into_iter().map(Finding::at_most_a_warning));
     findings.extend(without_tls);
     findings
 }
 
-/// Finds a service and connects to it, and `then` checks it.
+/// Finds a service and connects to it. If that works, `then` runs its further checks.
 async fn reach(
     config: &Config,
     cloud: &Cloud,
     service: Service,
     then: impl AsyncFnOnce(Api<'_>) -> Vec<Finding>,
 ) -> Vec<Finding> {
-    let subject = Subject(&format!("{service} endpoint"));
+    let check = Check(&format!("{service} endpoint"));
     let url = match cloud.endpoint(service).await {
         Ok(url) => url,
         Err(error) => {
             let fix = format!("If the cloud has no {service}, its operator must add it");
-            return vec![subject.failure(error, fix)];
+            return vec![check.failure(error, fix)];
         }
     };
     let api = Api { cloud, service };
     let (resolved, root) = tokio::join!(resolve(cloud, &url), api.get(&[], &[], "versions"));
-    let silence = root.as_ref().err().filter(|error| is_silence(error));
-    let mut findings = vec![subject.good(&url)];
-    findings.extend(way(config, service, &url, resolved, silence));
-    if silence.is_none() {
+    let no_answer = root.as_ref().err().filter(|error| is_unanswered(error));
+    let mut findings = vec![check.good(&url)];
+    findings.extend(reachability(config, service, &url, resolved, no_answer));
+    if no_answer.is_none() {
         findings.extend(then(api).await);
     }
     findings
@@ -101,8 +106,8 @@ async fn barbican(api: Api<'_>) -> Vec<Finding> {
     }]
 }
 
-/// Whether no answer came, as opposed to one that says no.
-fn is_silence(error: &Error) -> bool {
+/// True if no answer came, as opposed to a refusal.
+fn is_unanswered(error: &Error) -> bool {
     fn unanswered(error: &openstack::Error) -> bool {
         use openstack::Error::{Connect, LogIn, Receive, Wait};
         match error {
@@ -116,18 +121,18 @@ fn is_silence(error: &Error) -> bool {
     }
 }
 
-/// How the name resolved, and whether the service answered.
-fn way(
+/// Reports how the host name resolved, and whether the service answered.
+fn reachability(
     config: &Config,
     service: Service,
     url: &Url,
     resolved: Result<Resolution, ResolveError>,
-    silence: Option<&Error>,
+    no_answer: Option<&Error>,
 ) -> Vec<Finding> {
-    let name = Subject(&format!("{service} host"));
-    let connection = Subject(&format!("{service} connection"));
+    let name = Check(&format!("{service} host"));
+    let connection = Check(&format!("{service} connection"));
     let host = url.host_str().unwrap_or_default();
-    let name = match (resolved, silence) {
+    let name = match (resolved, no_answer) {
         (Ok(Resolution { addresses, source }), _) => name.good(format!(
             "{host} is {}, from {source}",
             addresses.iter().format(", ")
@@ -140,7 +145,7 @@ fn way(
         }
     };
     let tls = &config.openstack.tls;
-    let connection = match (silence, url.scheme(), &tls.ca) {
+    let connection = match (no_answer, url.scheme(), &tls.ca) {
         (Some(error), ..) => connection.failure(
             error,
             format!("Make {url} reachable. If only the nodes can reach it, use the host's network"),
@@ -156,7 +161,8 @@ fn way(
     vec![name, connection]
 }
 
-/// Policies are the operator's, and no write is tried, so a missing role is only a warning.
+/// Checks the user's roles. A missing role is only a warning, as the cloud's policies may differ
+/// and no write is tried.
 fn roles(identity: &Identity) -> Finding {
     let detail = format!(
         "user {} in project {} ({}), with the roles {}",

@@ -1,9 +1,11 @@
-//! Kubernetes: the API, RBAC, the class, the nodes and the default backend.
+//! Checks Kubernetes: the API, RBAC, the IngressClass, the nodes and the default backend.
+
+use std::iter::once;
 
 use futures::future::try_join_all;
 use itertools::Itertools;
 
-use super::{Finding, Subject};
+use super::{Check, Finding};
 use crate::cli::controller::lease_name;
 use crate::cli::output::count;
 use crate::cluster::{self, Cluster, Permission, Scope};
@@ -11,12 +13,12 @@ use crate::compile;
 use crate::config::{self, Config, ServicePort};
 use crate::model::{Name, Node, Snapshot};
 
-const KUBERNETES: Subject = Subject("Kubernetes");
-const CLUSTER_ID: Subject = Subject("cluster-id");
-const RBAC: Subject = Subject("RBAC");
-const CLASS: Subject = Subject("IngressClass");
-const NODES: Subject = Subject("nodes");
-const DEFAULT_BACKEND: Subject = Subject("default backend");
+const KUBERNETES: Check = Check("Kubernetes");
+const CLUSTER_ID: Check = Check("cluster-id");
+const RBAC: Check = Check("RBAC");
+const CLASS: Check = Check("IngressClass");
+const NODES: Check = Check("nodes");
+const DEFAULT_BACKEND: Check = Check("default backend");
 
 const APPLY_RBAC: &str = "Apply manifests/rbac.yaml, or upgrade the chart";
 const NODES_EXPLAINED: usize = 5;
@@ -25,12 +27,9 @@ pub async fn check(config: &Config) -> Vec<Finding> {
     let cluster = match Cluster::connect(config).await {
         Ok(cluster) => cluster,
         Err(error) => {
-            let failure = KUBERNETES.failure(
-                error,
-                "Check the API server, and KUBECONFIG or the config's kubernetes section",
-            );
-            let rest = Subject("RBAC and nodes").skipped("they need the cluster");
-            return vec![failure, rest];
+            let fix = "Check the API server, and KUBECONFIG or the config's kubernetes section";
+            let rest = Check("RBAC and nodes").skipped("they need the cluster");
+            return vec![KUBERNETES.failure(error, fix), rest];
         }
     };
     let id = async {
@@ -80,7 +79,7 @@ fn rbac(denials: &Denials, lease: &str) -> Vec<Finding> {
     let lacking = denials.iter().filter(|(_, verbs)| !verbs.is_empty());
     let mut findings = Vec::new();
     for (permission, verbs) in lacking {
-        let resource = [permission.resource].into_iter();
+        let resource = once(permission.resource);
         let object = match permission.scope {
             Scope::Everywhere => String::new(),
             Scope::Named(name) => format!(" ({name})"),
@@ -109,10 +108,10 @@ fn class(config: &config::Ingress, snapshot: &Snapshot) -> Finding {
         Some(class) if class.controller == *ours => CLASS.good(name),
         Some(class) => CLASS.failure(
             format!("{name} belongs to the controller {}", class.controller),
-            format!("Make it anew with spec.controller: {ours}, or change ingress.class or ingress.controller-name"),
+            format!("Recreate it with spec.controller: {ours}, or change ingress.class or ingress.controller-name"),
         ),
         None => CLASS.good(format!(
-            "there is none called {name}; Ingresses that name it are served all the same"
+            "there is none called {name}; Ingresses that name it are still served"
         )),
     }
 }
@@ -124,31 +123,22 @@ fn nodes(nodes: &[Node]) -> Finding {
         .collect_vec();
     let eligible = nodes.len() - objections.len();
     let more = (objections.len() > NODES_EXPLAINED).then(|| "and more".to_owned());
-    let detail = [format!(
-        "{eligible} of {} can be members",
-        count(nodes.len(), "node")
-    )];
+    let total = count(nodes.len(), "node");
+    let summary = format!("{eligible} of {total} can be members");
     let explained = objections.into_iter().take(NODES_EXPLAINED);
-    let detail = detail.into_iter().chain(explained).chain(more).join("; ");
+    let detail = once(summary).chain(explained).chain(more).join("; ");
+    let fix = "Add or uncordon a node, or set ingress.node-selector to match one";
     match eligible {
-        0 => NODES.failure(
-            detail,
-            "Add or uncordon a node, or set ingress.node-selector to match one",
-        ),
+        0 => NODES.failure(detail, fix),
         _ => NODES.good(detail),
     }
 }
 
 fn default_backend(wanted: Option<&ServicePort>, snapshot: &Snapshot) -> Finding {
-    let Some(ServicePort {
-        namespace,
-        name,
-        port,
-    }) = wanted
-    else {
+    let Some(wanted) = wanted else {
         return DEFAULT_BACKEND.skipped("none is set, so requests that match no rule get 503");
     };
-    let name = Name::new(namespace, name);
+    let (name, port) = (Name::new(&wanted.namespace, &wanted.name), &wanted.port);
     let service = snapshot.resources.services.get(&name);
     let mut ports = service.iter().flat_map(|service| &service.ports);
     if ports.any(|it| it.name == *port || it.port.to_string() == *port) {
@@ -163,14 +153,14 @@ fn default_backend(wanted: Option<&ServicePort>, snapshot: &Snapshot) -> Finding
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cli::check::finding::shown;
+    use crate::cli::check::finding::render;
     use crate::cluster::PERMISSIONS;
 
     #[test]
     fn of_all_denied_verbs_only_service_writes_are_a_mere_warning() {
         let all = PERMISSIONS.iter().filter(|it| it.group != "extensions");
         let denials = all.map(|it| (it, it.verbs.to_vec())).collect();
-        insta::assert_snapshot!(shown(rbac(&denials, "the-lease")));
+        insta::assert_snapshot!(render(rbac(&denials, "the-lease")));
     }
 
     #[test]
@@ -183,6 +173,6 @@ mod tests {
             selected: true,
         };
         let all = [node("a", false), node("b", true)];
-        insta::assert_snapshot!(shown([0, 1, 2].map(|n| nodes(&all[..n]))));
+        insta::assert_snapshot!(render([0, 1, 2].map(|n| nodes(&all[..n]))));
     }
 }

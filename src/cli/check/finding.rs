@@ -5,48 +5,48 @@ use std::fmt::{self, Display};
 use crate::cli::output::{BAD, DOUBTFUL, GOOD, count};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+enum Severity {
     Good,
-    /// Not tried, for a reason that has its own finding or is in the config.
+    /// The check was not run, because of the config or of another finding.
     Skipped,
-    /// Some Ingresses would not work, or it cannot be told.
+    /// Some Ingresses would not work, or the result is uncertain.
     Warning,
     Failure,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Finding {
-    pub verdict: Verdict,
-    subject: String,
+    severity: Severity,
+    check: String,
     detail: String,
     fix: Option<String>,
 }
 
-/// What is checked. Nothing can fail or warn without a fix.
+/// The name of one check. Its methods build findings, and require a fix for a failure or a warning.
 #[derive(Clone, Copy)]
-pub struct Subject<'a>(pub &'a str);
+pub struct Check<'a>(pub &'a str);
 
-impl Subject<'_> {
+impl Check<'_> {
     pub fn good(self, detail: impl Display) -> Finding {
-        self.found(Verdict::Good, detail, None)
+        self.found(Severity::Good, detail, None)
     }
 
     pub fn skipped(self, why: impl Display) -> Finding {
-        self.found(Verdict::Skipped, why, None)
+        self.found(Severity::Skipped, why, None)
     }
 
     pub fn warning(self, detail: impl Display, fix: impl Display) -> Finding {
-        self.found(Verdict::Warning, detail, Some(fix.to_string()))
+        self.found(Severity::Warning, detail, Some(fix.to_string()))
     }
 
     pub fn failure(self, detail: impl Display, fix: impl Display) -> Finding {
-        self.found(Verdict::Failure, detail, Some(fix.to_string()))
+        self.found(Severity::Failure, detail, Some(fix.to_string()))
     }
 
-    fn found(self, verdict: Verdict, detail: impl Display, fix: Option<String>) -> Finding {
+    fn found(self, severity: Severity, detail: impl Display, fix: Option<String>) -> Finding {
         Finding {
-            verdict,
-            subject: self.0.to_owned(),
+            severity,
+            check: self.0.to_owned(),
             detail: detail.to_string(),
             fix,
         }
@@ -55,13 +55,13 @@ impl Subject<'_> {
 
 impl Finding {
     pub fn has_failed(&self) -> bool {
-        self.verdict == Verdict::Failure
+        self.severity == Severity::Failure
     }
 
-    /// For something that only some Ingresses need.
+    /// Turns a failure into a warning, for a feature that only some Ingresses need.
     pub fn at_most_a_warning(mut self) -> Self {
         if self.has_failed() {
-            self.verdict = Verdict::Warning;
+            self.severity = Severity::Warning;
         }
         self
     }
@@ -69,14 +69,14 @@ impl Finding {
 
 impl Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (style, word) = match self.verdict {
-            Verdict::Good => (GOOD, "ok"),
-            Verdict::Skipped => (anstyle::Style::new(), "skip"),
-            Verdict::Warning => (DOUBTFUL, "warn"),
-            Verdict::Failure => (BAD, "FAIL"),
+        let (style, word) = match self.severity {
+            Severity::Good => (GOOD, "ok"),
+            Severity::Skipped => (anstyle::Style::new(), "skip"),
+            Severity::Warning => (DOUBTFUL, "warn"),
+            Severity::Failure => (BAD, "FAIL"),
         };
-        let (subject, detail) = (&self.subject, &self.detail);
-        write!(f, "{style}{word:<4}{style:#}  {subject:<19}  {detail}")?;
+        let (check, detail) = (&self.check, &self.detail);
+        write!(f, "{style}{word:<4}{style:#}  {check:<19}  {detail}")?;
         match &self.fix {
             Some(fix) => write!(f, "\n{:27}{style}fix:{style:#} {fix}", ""),
             None => Ok(()),
@@ -85,13 +85,13 @@ impl Display for Finding {
 }
 
 pub fn summary(findings: &[Finding]) -> String {
-    let with = |verdict| findings.iter().filter(|it| it.verdict == verdict).count();
-    let failures = count(with(Verdict::Failure), "failure");
-    format!("{failures}, {}.", count(with(Verdict::Warning), "warning"))
+    let with = |severity| findings.iter().filter(|it| it.severity == severity).count();
+    let failures = count(with(Severity::Failure), "failure");
+    format!("{failures}, {}.", count(with(Severity::Warning), "warning"))
 }
 
 #[cfg(test)]
-pub fn shown(findings: impl IntoIterator<Item = Finding>) -> String {
+pub fn render(findings: impl IntoIterator<Item = Finding>) -> String {
     use itertools::Itertools;
     crate::cli::output::plain(findings.into_iter().join("\n"))
 }

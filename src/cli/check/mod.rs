@@ -1,6 +1,6 @@
 //! `check`: tries each thing that the controller needs, and goes on after a failure.
 //!
-//! In each module an `async fn` gathers, and plain functions judge what it has read.
+//! In each module an `async fn` reads, and plain functions turn the answers into findings.
 
 mod cloud;
 mod cluster;
@@ -17,11 +17,11 @@ use super::output::say;
 use super::{Error, setup};
 use crate::config::{Config, Loaded};
 use crate::openstack::{Cloud, Service};
-use finding::{Finding, Subject};
+use finding::{Check, Finding};
 
-const CONFIG: Subject = Subject("config");
+const CONFIG: Check = Check("config");
 
-/// Returns whether nothing failed.
+/// Runs all checks and prints the findings. Returns true if no check failed.
 pub async fn run(path: &Path) -> Result<bool, Error> {
     let findings = match Config::load(path) {
         Ok(Loaded { config, warnings }) => {
@@ -31,8 +31,8 @@ pub async fn run(path: &Path) -> Result<bool, Error> {
                 config.cluster_name,
                 config.ingress.class
             ))];
-            let doubt = |warning| CONFIG.warning(warning, "Correct or remove the key");
-            findings.extend(warnings.iter().map(doubt));
+            let unknown_key = |warning| CONFIG.warning(warning, "Correct or remove the key");
+            findings.extend(warnings.iter().map(unknown_key));
             let (cloud, cluster) = tokio::join!(cloud::check(&config), cluster::check(&config));
             [findings, cloud, cluster].concat()
         }
@@ -54,7 +54,7 @@ struct Api<'a> {
 }
 
 impl Api<'_> {
-    /// What the answer holds under `key`.
+    /// Sends a GET, and returns the field `key` of the answer.
     async fn get(
         self,
         path: &[&str],
@@ -62,7 +62,7 @@ impl Api<'_> {
         key: &str,
     ) -> Result<Value, Error> {
         let call = self.cloud.get_json(self.service, path, query);
-        let mut answer = setup::promptly(self.service, call).await?;
+        let mut answer = setup::with_deadline(self.service, call).await?;
         Ok(answer.get_mut(key).map(Value::take).unwrap_or_default())
     }
 }

@@ -1,14 +1,14 @@
-//! The subnets, the external network, and the router between them.
+//! Checks the subnets, the external network, and the router between them.
 
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::{Api, Finding, Subject, items, quota, text};
+use super::{Api, Check, Finding, items, quota, text};
 use crate::cli::Error;
 use crate::config;
 
-const EXTERNAL: Subject = Subject("external network");
-const ROUTER: Subject = Subject("router");
+const EXTERNAL: Check = Check("external network");
+const ROUTER: Check = Check("router");
 
 pub async fn check(config: &config::Octavia, api: Api<'_>, project: &str) -> Vec<Finding> {
     let read_subnet = async |id: &str| api.get(&["subnets", id], &[], "subnet").await;
@@ -24,7 +24,7 @@ pub async fn check(config: &config::Octavia, api: Api<'_>, project: &str) -> Vec
         let router = match vip_subnet {
             Ok(subnet) if !external.has_failed() => match routing(api, &subnet).await {
                 Ok((ports, routers)) => router(project, &subnet, network, &ports, &routers),
-                Err(error) => ROUTER.warning(error, connect(&subnet, network)),
+                Err(error) => ROUTER.warning(error, router_fix(&subnet, network)),
             },
             _ => ROUTER.skipped("it needs the subnet and the external network"),
         };
@@ -37,7 +37,7 @@ pub async fn check(config: &config::Octavia, api: Api<'_>, project: &str) -> Vec
     findings
 }
 
-/// The routers' ports on the subnet, and the routers that the project sees.
+/// Reads the router ports on the subnet, and those of their routers that the project can see.
 async fn routing(api: Api<'_>, subnet: &Value) -> Result<(Value, Value), Error> {
     let on_subnet = format!("subnet_id={}", text(&subnet["id"]));
     let query = [
@@ -47,9 +47,7 @@ async fn routing(api: Api<'_>, subnet: &Value) -> Result<(Value, Value), Error> 
         ("device_owner", "network:ha_router_replicated_interface"),
     ];
     let ports = api.get(&["ports"], &query, "ports").await?;
-    let ids = items(&ports)
-        .iter()
-        .map(|it| ("id", text(&it["device_id"])));
+    let ids = (items(&ports).iter()).map(|it| ("id", text(&it["device_id"])));
     let routers = match ids.collect_vec().as_slice() {
         [] => Value::Null,
         query => api.get(&["routers"], query, "routers").await?,
@@ -57,13 +55,11 @@ async fn routing(api: Api<'_>, subnet: &Value) -> Result<(Value, Value), Error> 
     Ok((ports, routers))
 }
 
-fn subnet(subject: &str, key: &str, found: &Result<Value, Error>) -> Finding {
+fn subnet(check: &str, key: &str, found: &Result<Value, Error>) -> Finding {
+    let fix = format!("Set octavia.{key} to an id from `openstack subnet list`");
     match found {
-        Ok(it) => Subject(subject).good(format!("{} ({})", text(&it["cidr"]), name(it))),
-        Err(error) => Subject(subject).failure(
-            error,
-            format!("Set octavia.{key} to an id from `openstack subnet list`"),
-        ),
+        Ok(it) => Check(check).good(format!("{} ({})", text(&it["cidr"]), name(it))),
+        Err(error) => Check(check).failure(error, fix),
     }
 }
 
@@ -86,7 +82,7 @@ fn router(project: &str, subnet: &Value, network: &str, ports: &Value, routers: 
         return ROUTER.good(format!("{} joins the two", name(router)));
     }
     let is_seen = |port: &Value| routers.iter().any(|it| it["id"] == port["device_id"]);
-    let fix = connect(subnet, network);
+    let fix = router_fix(subnet, network);
     if subnet["project_id"] == project && ports.iter().all(is_seen) {
         return ROUTER.failure("no router joins the subnet to the external network", fix);
     }
@@ -96,7 +92,7 @@ fn router(project: &str, subnet: &Value, network: &str, ports: &Value, routers: 
     )
 }
 
-fn connect(subnet: &Value, network: &str) -> String {
+fn router_fix(subnet: &Value, network: &str) -> String {
     format!(
         "Run `openstack router set --external-gateway {network} ROUTER` \
          and `openstack router add subnet ROUTER {}`",
@@ -116,7 +112,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::cli::check::finding::shown;
+    use crate::cli::check::finding::render;
 
     #[test]
     fn a_missing_router_fails_only_if_the_project_would_have_seen_it() {
@@ -129,7 +125,7 @@ mod tests {
             ("us", &port, json!([])),
             ("them", &none, json!([])),
         ];
-        insta::assert_snapshot!(shown(cases.map(|(owner, ports, routers)| {
+        insta::assert_snapshot!(render(cases.map(|(owner, ports, routers)| {
             let subnet = json!({"id": "private", "project_id": owner});
             router("us", &subnet, "public", ports, &routers)
         })));

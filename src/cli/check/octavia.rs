@@ -1,17 +1,17 @@
-//! Octavia's version, our access to it, and the provider, flavor and zone of the config.
+//! Checks Octavia's version, our access to it, and the configured provider, flavor and zone.
 
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::{Api, Finding, Subject, items, quota, text};
+use super::{Api, Check, Finding, items, quota, text};
 use crate::balancer::{Capabilities, Feature, Version};
 use crate::cli::Error;
-use crate::cli::setup::promptly;
+use crate::cli::setup::with_deadline;
 use crate::config;
 
-const VERSION: Subject = Subject("Octavia version");
-const ACCESS: Subject = Subject("Octavia access");
-const PROVIDER: Subject = Subject("provider");
+const VERSION: Check = Check("Octavia version");
+const ACCESS: Check = Check("Octavia access");
+const PROVIDER: Check = Check("provider");
 
 /// The features that a user can ask for.
 const FEATURES: [(Feature, &str); 12] = [
@@ -33,7 +33,7 @@ const FEATURES: [(Feature, &str); 12] = [
 ];
 
 pub async fn check(config: &config::Octavia, api: Api<'_>, project: &str) -> Vec<Finding> {
-    let capabilities = match promptly(api.service, api.cloud.version()).await {
+    let capabilities = match with_deadline(api.service, api.cloud.version()).await {
         Ok(version) => Capabilities::of(version),
         Err(error) => {
             let fix = "Set openstack.endpoint-overrides.load-balancer to Octavia's own URL";
@@ -43,7 +43,7 @@ pub async fn check(config: &config::Octavia, api: Api<'_>, project: &str) -> Vec
     let mut findings = vec![version(&capabilities)];
     // A list that matches nothing is cheap on Pike too.
     let list = api.cloud.load_balancers_named(env!("CARGO_PKG_NAME"));
-    if let Err(error) = promptly(api.service, list).await {
+    if let Err(error) = with_deadline(api.service, list).await {
         let fix = "Ask the cloud's operator for access to Octavia in this project";
         findings.push(ACCESS.failure(error, fix));
         return findings;
@@ -57,27 +57,18 @@ pub async fn check(config: &config::Octavia, api: Api<'_>, project: &str) -> Vec
     };
     findings.push(provider(config.provider.as_deref(), offered));
 
-    let choices = [
-        (
-            "flavor-id",
-            &config.flavor_id,
-            Feature::Flavors,
-            ["flavors", "flavors", "id"],
-        ),
-        (
-            "availability-zone",
-            &config.availability_zone,
-            Feature::AvailabilityZones,
-            ["availabilityzones", "availability_zones", "name"],
-        ),
-    ];
-    for (key, wanted, feature, [path, envelope, field]) in choices {
-        let Some(wanted) = wanted else { continue };
-        let offered = match capabilities.has(feature) {
-            true => (api.get(&[path], &[], envelope).await).map(|all| names(&all, field)),
-            false => Ok(Vec::new()),
-        };
-        findings.push(choice(key, wanted, offered));
+    let offered = async |feature, path, envelope, field| match capabilities.has(feature) {
+        true => (api.get(&[path], &[], envelope).await).map(|all| names(&all, field)),
+        false => Ok(Vec::new()),
+    };
+    if let Some(wanted) = &config.flavor_id {
+        let flavors = offered(Feature::Flavors, "flavors", "flavors", "id");
+        findings.push(choice("flavor-id", wanted, flavors.await));
+    }
+    if let Some(wanted) = &config.availability_zone {
+        let (path, envelope) = ("availabilityzones", "availability_zones");
+        let zones = offered(Feature::AvailabilityZones, path, envelope, "name");
+        findings.push(choice("availability-zone", wanted, zones.await));
     }
     findings.push(quota::octavia(api, &capabilities, project).await);
     findings
@@ -124,16 +115,16 @@ fn provider(wanted: Option<&str>, offered: Result<Vec<String>, Error>) -> Findin
     }
 }
 
-/// Whether `octavia.<key>` names something that the cloud offers.
+/// Checks that `octavia.<key>` names something that the cloud offers.
 fn choice(key: &str, wanted: &str, offered: Result<Vec<String>, Error>) -> Finding {
-    let subject = Subject(key);
+    let check = Check(key);
     match offered {
-        Ok(offered) if offered.iter().any(|name| name == wanted) => subject.good(wanted),
-        Ok(offered) => subject.failure(
+        Ok(offered) if offered.iter().any(|name| name == wanted) => check.good(wanted),
+        Ok(offered) => check.failure(
             format!("the cloud offers [{}], not {wanted}", offered.join(", ")),
             format!("Correct or remove octavia.{key}"),
         ),
-        Err(error) => subject.warning(
+        Err(error) => check.warning(
             error,
             format!("Ask the cloud's operator whether it offers {wanted}"),
         ),
@@ -143,12 +134,12 @@ fn choice(key: &str, wanted: &str, offered: Result<Vec<String>, Error>) -> Findi
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cli::check::finding::shown;
+    use crate::cli::check::finding::render;
 
     #[test]
     fn an_old_version_names_what_it_rules_out() {
         let findings = [0, 24, 30].map(|minor| version(&Capabilities::of(Version(minor))));
-        insta::assert_snapshot!(shown(findings));
+        insta::assert_snapshot!(render(findings));
     }
 
     #[test]
@@ -161,7 +152,7 @@ mod tests {
             (Some("ovn"), "amphora ovn"),
             (Some("amphora"), "octavia"),
         ];
-        insta::assert_snapshot!(shown(cases.map(|(wanted, offered)| {
+        insta::assert_snapshot!(render(cases.map(|(wanted, offered)| {
             provider(wanted, Ok(offered.split(' ').map_into().collect()))
         })));
     }

@@ -1,15 +1,15 @@
-//! Whether the project has room for one more Ingress.
+//! Checks that the project has room for one more Ingress.
 
 use futures::future::try_join_all;
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::{Api, Finding, Subject, items};
+use super::{Api, Check, Finding, items};
 use crate::balancer::{Capabilities, Feature};
 use crate::cli::Error;
 use crate::config;
 
-/// Each quota under the names that releases give it, and the list that counts its use.
+/// Octavia's quotas: the names that each has across releases, and the list that counts its use.
 const OCTAVIA: [(&[&str], Option<&str>); 7] = [
     (&["load_balancer", "loadbalancer"], Some("loadbalancers")),
     (&["listener"], Some("listeners")),
@@ -48,7 +48,7 @@ pub async fn octavia(api: Api<'_>, capabilities: &Capabilities, project: &str) -
         });
         try_join_all(quotas).await
     };
-    judge(Subject("Octavia quotas"), read.await)
+    finding(Check("Octavia quotas"), read.await)
 }
 
 pub async fn neutron(config: &config::Octavia, api: Api<'_>, project: &str) -> Finding {
@@ -67,19 +67,19 @@ pub async fn neutron(config: &config::Octavia, api: Api<'_>, project: &str) -> F
         };
         needed.into_iter().filter_map(quota).collect()
     });
-    judge(Subject("Neutron quotas"), quotas)
+    finding(Check("Neutron quotas"), quotas)
 }
 
-/// `None` for -1, which means no limit.
+/// Reads a quota. Returns `None` for -1, which means no limit.
 fn limit(value: &Value) -> Option<u64> {
     value.as_u64()
 }
 
-fn judge(subject: Subject<'_>, quotas: Result<Vec<Quota>, Error>) -> Finding {
+fn finding(check: Check<'_>, quotas: Result<Vec<Quota>, Error>) -> Finding {
     let quotas = match quotas {
-        Ok(quotas) if quotas.is_empty() => return subject.good("no limits"),
+        Ok(quotas) if quotas.is_empty() => return check.good("no limits"),
         Ok(quotas) => quotas,
-        Err(error) => return subject.warning(error, "Ask the cloud's operator for the quotas"),
+        Err(error) => return check.warning(error, "Ask the cloud's operator for the quotas"),
     };
     let describe = |Quota { name, limit, used }: &Quota| match used {
         Some(used) => format!("{name} {used} of {limit}"),
@@ -87,8 +87,8 @@ fn judge(subject: Subject<'_>, quotas: Result<Vec<Quota>, Error>) -> Finding {
     };
     let is_full = |quota: &&Quota| quota.used.unwrap_or(0) >= quota.limit;
     match quotas.iter().filter(is_full).map(describe).join(", ") {
-        full if full.is_empty() => subject.good(quotas.iter().map(describe).format(", ")),
-        full => subject.failure(
+        full if full.is_empty() => check.good(quotas.iter().map(describe).format(", ")),
+        full => check.failure(
             format!("no room for more: {full}"),
             "Delete what the project does not use, or have its quota raised",
         ),
@@ -98,7 +98,7 @@ fn judge(subject: Subject<'_>, quotas: Result<Vec<Quota>, Error>) -> Finding {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cli::check::finding::shown;
+    use crate::cli::check::finding::render;
 
     #[test]
     fn a_quota_fails_once_it_is_used_up() {
@@ -109,6 +109,6 @@ mod tests {
             vec![quota("pool", 5, Some(5)), quota("listener", 9, Some(1))],
             vec![quota("member", 0, None)],
         ];
-        insta::assert_snapshot!(shown(cases.map(|it| judge(Subject("quotas"), Ok(it)))));
+        insta::assert_snapshot!(render(cases.map(|it| finding(Check("quotas"), Ok(it)))));
     }
 }

@@ -1,4 +1,4 @@
-//! Finds, reads and stacks the sources of settings.
+//! Finds and reads the files and variables that hold settings, and stacks them as layers.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -10,12 +10,14 @@ use serde::de::IgnoredAny;
 
 use super::error::{Error, Origin};
 use super::settings::{Layer, Settings};
-use super::{Environment, keys, values, yaml};
+use super::{keys, values, yaml};
 
-pub struct Sources<'a> {
-    environment: &'a Environment,
-    read: &'a dyn Fn(&Path) -> io::Result<Vec<u8>>,
-    files: Vec<PathBuf>,
+/// Environment variables by name.
+pub type Environment = BTreeMap<String, String>;
+
+pub struct Loader<'a> {
+    pub environment: &'a Environment,
+    pub read: &'a dyn Fn(&Path) -> io::Result<Vec<u8>>,
 }
 
 pub struct TextFile {
@@ -23,42 +25,31 @@ pub struct TextFile {
     pub text: String,
 }
 
-impl<'a> Sources<'a> {
-    pub fn new(
-        environment: &'a Environment,
-        read: &'a dyn Fn(&Path) -> io::Result<Vec<u8>>,
-    ) -> Self {
-        let files = Vec::new();
-        Self {
-            environment,
-            read,
-            files,
-        }
-    }
-
-    pub fn stack(&mut self, path: &Path) -> Result<Settings, Error> {
+impl Loader<'_> {
+    pub fn stack(&self, path: &Path) -> Result<Settings, Error> {
         let text = self.text(path).map_err(|cause| Error::Read {
             path: path.to_owned(),
             cause,
         })?;
         let config = yaml::flatten(path, &text, &keys::in_config)?;
-        let mut settings = Settings::new(path, vec![config]);
+        let mut settings = Settings {
+            config_file: path.to_owned(),
+            layers: vec![config],
+        };
         if let Some(file) = self.named_by(&settings, "openstack.credentials-file")? {
             let credentials = yaml::flatten(&file.path, &file.text, &keys::in_credentials)?;
             settings.layers.insert(0, credentials);
         }
-        // The variables can name the cloud, which then outranks them.
-        let above_variables = settings.layers.len();
+        // The variables are read first, as they can name the cloud, but clouds.yaml outranks them.
+        let at = settings.layers.len();
         settings.layers.push(self.variables());
         let clouds = self.clouds(&settings)?;
-        settings
-            .layers
-            .splice(above_variables..above_variables, clouds);
+        settings.layers.splice(at..at, clouds);
         Ok(settings)
     }
 
-    /// The file whose path is the value of `key`.
-    pub fn named_by(&mut self, settings: &Settings, key: &str) -> Result<Option<TextFile>, Error> {
+    /// Reads the file whose path is the value of `key`.
+    pub fn named_by(&self, settings: &Settings, key: &str) -> Result<Option<TextFile>, Error> {
         let Some((entry, path)) = settings.entry(key).zip(settings.get(key, values::path)?) else {
             return Ok(None);
         };
@@ -73,20 +64,15 @@ impl<'a> Sources<'a> {
         }
     }
 
-    pub fn into_files(self) -> Vec<PathBuf> {
-        self.files
-    }
-
-    fn text(&mut self, path: &Path) -> io::Result<String> {
+    fn text(&self, path: &Path) -> io::Result<String> {
         let bytes = (self.read)(path)?;
-        self.files.push(path.to_owned());
         match encoding_rs::UTF_8.decode(&bytes) {
             (text, _, false) => Ok(text.into_owned()),
             (_, _, true) => Err(io::Error::other("it is not UTF-8: save it as UTF-8")),
         }
     }
 
-    fn first_found(&mut self, paths: &[PathBuf]) -> Result<Option<TextFile>, Error> {
+    fn first_found(&self, paths: &[PathBuf]) -> Result<Option<TextFile>, Error> {
         for path in paths.iter().cloned() {
             match self.text(&path) {
                 Ok(text) => return Ok(Some(TextFile { path, text })),
@@ -101,18 +87,15 @@ impl<'a> Sources<'a> {
         let mut layer = Layer::default();
         for (name, key) in keys::VARIABLES {
             if let Some(value) = self.environment.get(*name) {
-                layer.set(
-                    format!("openstack.{key}"),
-                    value.clone(),
-                    Origin::Variable(name),
-                );
+                let key = format!("openstack.{key}");
+                layer.set(key, value.clone(), Origin::Variable(name));
             }
         }
         layer
     }
 
-    /// The layers of secure.yaml and clouds.yaml, if a cloud is asked for.
-    fn clouds(&mut self, settings: &Settings) -> Result<Vec<Layer>, Error> {
+    /// Reads secure.yaml and clouds.yaml, if the settings ask for a cloud.
+    fn clouds(&self, settings: &Settings) -> Result<Vec<Layer>, Error> {
         let implied = settings.choose(&["openstack.cloud", "openstack.clouds-file"]);
         if !settings.get_or("openstack.use-clouds", values::boolean, implied.is_some())? {
             return Ok(Vec::new());
@@ -131,7 +114,7 @@ impl<'a> Sources<'a> {
             .collect()
     }
 
-    fn clouds_file(&mut self, settings: &Settings) -> Result<TextFile, Error> {
+    fn clouds_file(&self, settings: &Settings) -> Result<TextFile, Error> {
         if let Some(file) = self.named_by(settings, "openstack.clouds-file")? {
             return Ok(file);
         }
@@ -150,14 +133,14 @@ impl<'a> Sources<'a> {
     }
 }
 
-/// The cloud that was asked for, or else the file's only one.
+/// Returns the cloud that was asked for, or else the file's only cloud.
 fn choose_cloud(file: &TextFile, wanted: Option<String>) -> Result<String, Error> {
     #[derive(Default, Deserialize)]
     struct Names {
         clouds: BTreeMap<String, IgnoredAny>,
     }
 
-    // Reports bad syntax without quoting the file.
+    // This first pass reports bad syntax without quoting the file.
     yaml::flatten(&file.path, &file.text, &|path| keys::in_clouds("", path))?;
     let Names { clouds } = serde_saphyr::from_str(&file.text).unwrap_or_default();
     let chosen = match wanted {
