@@ -20,22 +20,21 @@ pub struct Resource(pub &'static str, pub &'static str);
 
 impl Resource {
     pub fn everywhere(self) -> String {
-        format!("{}/{}", self.root(), self.1)
+        self.path("")
     }
 
     pub fn within(self, namespace: &str) -> Result<String, Error> {
-        let (root, namespace) = (self.root(), checked(namespace)?);
-        Ok(format!("{root}/namespaces/{namespace}/{}", self.1))
+        Ok(self.path(&format!("namespaces/{}/", checked(namespace)?)))
     }
 
     pub fn object(self, namespace: &str, name: &str) -> Result<String, Error> {
         Ok(format!("{}/{}", self.within(namespace)?, checked(name)?))
     }
 
-    fn root(self) -> String {
-        match self.0 {
-            "v1" => "/api/v1".to_owned(),
-            grouped => format!("/apis/{grouped}"),
+    fn path(self, scope: &str) -> String {
+        match self {
+            Self("v1", plural) => format!("/api/v1/{scope}{plural}"),
+            Self(version, plural) => format!("/apis/{version}/{scope}{plural}"),
         }
     }
 }

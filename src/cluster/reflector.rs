@@ -91,9 +91,8 @@ pub async fn reflect<K: Key, T: PartialEq>(
         let client = checking_watches(collection.api.0.clone(), seconds);
         let mut events = collection.events(client, collection.options.clone().timeout(seconds));
         let list_and_watch = async {
-            sink(Change::Listed(
-                collection.read_list(&mut events, &known).await?,
-            ));
+            let objects = collection.read_list(&mut events, &known).await?;
+            sink(Change::Listed(objects));
             (failures.has_listed, failures.denied_since) = (true, None);
             let recovered_at = Instant::now() + RECOVERED_AFTER;
             loop {
@@ -116,6 +115,7 @@ pub async fn reflect<K: Key, T: PartialEq>(
                         }
                     }
                     Some(Event::Delete(it)) => sink(Change::Removed(K::of(&it.object.metadata))),
+                    // The watcher lists again only after an error, so this is not expected.
                     _ => return Ok::<_, Error>(()),
                 }
             }
@@ -130,8 +130,8 @@ pub async fn reflect<K: Key, T: PartialEq>(
     }
 }
 
-/// Wraps the client of one watcher. The watcher silently repeats a watch that hung or that ended
-/// at once, without a pause. This client fails the repeat, so that the fault is seen.
+/// Wraps the client of one watcher. If a watch hangs or ends at once, the watcher repeats it with
+/// no error and no pause. This client fails the repeat, so that the fault is seen.
 fn checking_watches(client: kube::Client, timeout_seconds: u32) -> kube::Client {
     let longest = Duration::from_secs(timeout_seconds.into()) + GRACE;
     let mut last_watch = None::<Instant>;

@@ -139,7 +139,7 @@ impl Driver {
         collection: Collection<T>,
         field: fn(&mut Snapshot) -> &mut Objects<K, T>,
     ) -> Infallible {
-        let (snapshot, lost) = (&self.watch.snapshot, &self.disconnected);
+        let snapshot = &self.watch.snapshot;
         let known = |key: &K| {
             let mut found = None;
             snapshot.send_if_modified(|snapshot| {
@@ -148,14 +148,14 @@ impl Driver {
             });
             found
         };
-        reflect(&collection, ClusterWide, lost, known, |change| {
+        let sink = |change| {
             let listed = matches!(change, Change::Listed(_));
             snapshot.send_if_modified(|snapshot| change.apply(field(snapshot)));
             if listed {
                 self.watch.listed(kind);
             }
-        })
-        .await
+        };
+        reflect(&collection, ClusterWide, &self.disconnected, known, sink).await
     }
 
     async fn nodes(&self) {
@@ -172,9 +172,9 @@ impl Driver {
                 publish();
             }
         };
-        let (collection, lost) = (self.cluster.nodes(), &self.disconnected);
+        let (collection, disconnected) = (self.cluster.nodes(), &self.disconnected);
         let known = |name: &String| latest.borrow().get(name).cloned();
-        let reflecting = reflect(&collection, ClusterWide, lost, known, |change| {
+        let reflecting = reflect(&collection, ClusterWide, disconnected, known, |change| {
             let first = matches!(change, Change::Listed(_))
                 && self.watch.unlisted.borrow().contains(&Kind::Nodes);
             latest.send_if_modified(|nodes| change.apply(nodes));
@@ -228,9 +228,9 @@ impl Driver {
         let (sender, changes) = mpsc::unbounded();
         // This fails only without a receiver, and the two end together.
         let sink = |change| drop(sender.unbounded_send(change));
-        let lost = &self.disconnected;
+        let disconnected = &self.disconnected;
         tokio::join!(
-            reflect(&collection, SingleObject, lost, |_| None, sink),
+            reflect(&collection, SingleObject, disconnected, |_| None, sink),
             publish_entries(changes, kind.entry, publish),
         );
     }

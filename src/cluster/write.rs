@@ -63,12 +63,8 @@ impl Cluster {
             Ok((version, wire::service(object)?))
         };
         let collection = self.single(SERVICES, &service.name, versioned)?;
-        match collection
-            .list::<String>()
-            .await?
-            .get(name)
-            .map(AsRef::as_ref)
-        {
+        let existing = collection.list::<String>().await?;
+        match existing.get(name).map(AsRef::as_ref) {
             None => {
                 let body = service_body(service, "", &[]);
                 self.api.write(Method::POST, &collection.path, &body).await
@@ -83,16 +79,12 @@ impl Cluster {
     }
 
     /// Deletes the managed Service with this UID. Succeeds if it is already gone.
-    pub async fn delete_managed_service(
-        &self,
-        name: &Name,
-        service: &Service,
-    ) -> Result<(), Error> {
-        if service.managed_for.is_none() {
+    pub async fn delete_managed_service(&self, name: &Name, old: &Service) -> Result<(), Error> {
+        if old.managed_for.is_none() {
             return Err(Error::NotManaged(name.clone()));
         }
         let path = SERVICES.object(&name.namespace, &name.name)?;
-        let options = json!({ "preconditions": { "uid": service.uid } });
+        let options = json!({ "preconditions": { "uid": old.uid } });
         found(self.api.write(Method::DELETE, &path, &options).await).map(drop)
     }
 }
@@ -108,18 +100,10 @@ fn finalizers(ingress: &Ingress, ours: bool) -> Vec<&str> {
     finalizers
 }
 
-/// Builds the body of a create, or of a merge patch to the Service that has `version` and
-/// `old_selector`.
-fn service_body(
-    service: &ManagedService,
-    version: &str,
-    old_selector: &[(String, String)],
-) -> Value {
-    let dropped = old_selector.iter().map(|(key, _)| (key, Value::Null));
-    let wanted = service
-        .selector
-        .iter()
-        .map(|(key, value)| (key, json!(value)));
+/// Builds a new Service, or a merge patch for one with this `version` and `previous` selector.
+fn service_body(service: &ManagedService, version: &str, previous: &[(String, String)]) -> Value {
+    let dropped = previous.iter().map(|(key, _)| (key, Value::Null));
+    let wanted = (service.selector.iter()).map(|(key, value)| (key, json!(value)));
     let selector: Map<_, _> = (dropped.chain(wanted))
         .map(|(key, value)| (key.clone(), value))
         .collect();

@@ -31,10 +31,8 @@ pub async fn check(config: &Config) -> Vec<Finding> {
         }
     };
     let (service, url) = (Service::Identity, &config.openstack.auth_url);
-    let (resolved, login) = tokio::join!(
-        resolve(&cloud, url),
-        with_deadline(service, cloud.identity())
-    );
+    let login = with_deadline(service, cloud.identity());
+    let (resolved, login) = tokio::join!(resolve(&cloud, url), login);
     let no_answer = login.as_ref().err().filter(|error| is_unanswered(error));
     let mut findings = reachability(config, service, url, resolved, no_answer);
     let identity = match login {
@@ -58,13 +56,11 @@ pub async fn check(config: &Config) -> Vec<Finding> {
         }),
         reach(config, &cloud, Service::KeyManager, barbican),
     );
-    let without_tls = barbican
-        .iter()
-        .any(Finding::has_failed)
-        .then(|| Check("TLS Ingresses").skipped("they need Barbican; plain HTTP works without it"));
+    let why = "they need Barbican; plain HTTP works without it";
+    let lacks_barbican = barbican.iter().any(Finding::has_failed);
     findings.extend(octavia.into_iter().chain(neutron));
     findings.extend(barbican.into_iter().map(Finding::at_most_a_warning));
-    findings.extend(without_tls);
+    findings.extend(lacks_barbican.then(|| Check("TLS Ingresses").skipped(why)));
     findings
 }
 
