@@ -52,16 +52,17 @@ pub struct Collection<T> {
 impl<T: PartialEq> Collection<T> {
     /// Lists the collection with a quorum read. The watcher is dropped before it starts to watch.
     pub async fn list<K: Key>(&self) -> Result<Objects<K, T>, Error> {
-        let mut events = self.events(self.api.0.clone(), self.options.clone());
-        self.read_list(&mut events, |_| None).await
+        self.read_list(&mut self.events(None), |_| None).await
     }
 
     /// Starts kube's watcher, which lists page by page and then watches.
-    pub fn events(&self, client: kube::Client, options: watcher::Config) -> Events {
+    pub fn events(&self, timeout_seconds: Option<u32>) -> Events {
         use watcher::Error::*;
 
         let call = Call::new(Method::GET, &self.path);
-        let events = watcher(kube::Api::all_with(client, &self.path), options);
+        let mut options = self.options.clone();
+        options.timeout = timeout_seconds;
+        let events = watcher(kube::Api::all_with(self.api.0.clone(), &self.path), options);
         let events = events.map_err(move |error| match error {
             InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => {
                 call.failed(error)

@@ -11,6 +11,7 @@ use tokio::time::sleep;
 
 use super::api::Api;
 use super::error::{Error, error_chain, found};
+use super::watch_checks;
 use super::wire::Object;
 use crate::config::{Config, Kubernetes};
 use crate::model::selector::Selector;
@@ -44,7 +45,7 @@ impl Cluster {
     /// Builds the client and runs discovery. An error is worth a retry unless [`Error::is_config`].
     pub async fn connect(config: &Config) -> Result<Self, Error> {
         let selector = config.ingress.node_selector.clone();
-        let api = Api(client(&config.kubernetes).await?);
+        let api = Api(watch_checks::wrap(client(&config.kubernetes).await?));
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| NAME.to_owned());
         let namespace = kube::Config::incluster().map(|pod| pod.default_namespace);
         Ok(Self {

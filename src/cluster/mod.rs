@@ -17,6 +17,7 @@ mod reflector;
 #[cfg(test)]
 mod tests;
 mod watch;
+mod watch_checks;
 mod wire;
 mod write;
 

@@ -33,8 +33,8 @@ pub fn snapshot(manifests: &[u8]) -> Result<Snapshot, Error> {
     read(manifests, "default", Timestamp::default())
 }
 
-/// Changes `snapshot` as `kubectl apply` would at `now`, for Ingresses, IngressClasses, Services and
-/// Secrets, and returns the Ingresses among the manifests. On an error nothing has changed.
+/// Changes `snapshot` as `kubectl apply` would at `now`, for Ingresses, IngressClasses, Services
+/// and Secrets, and returns the Ingresses among the manifests. On an error nothing has changed.
 pub fn apply(
     snapshot: &mut Snapshot,
     manifests: &[u8],

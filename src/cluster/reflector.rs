@@ -14,7 +14,7 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures::TryStreamExt;
 use kube::runtime::watcher::Event;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::collection::{Collection, Key, Objects};
 use super::error::Error;
@@ -22,10 +22,6 @@ use super::wire::Watched;
 
 const SHORT_TIMEOUT_SECONDS: u32 = 10;
 const LONG_TIMEOUT_SECONDS: u32 = 290;
-/// How late a watch may start or end. The watcher drops a silent one a second after that.
-const GRACE: Duration = Duration::from_secs(4);
-/// A watch that ends sooner than this has failed, even without an error.
-const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 /// A watch that lasts this long has recovered from earlier failures.
 const RECOVERED_AFTER: Duration = Duration::from_secs(10);
 /// The delays between retries. Jitter makes each up to twice as long.
@@ -88,8 +84,7 @@ pub async fn reflect<K: Key, T: PartialEq>(
     };
     let mut failures = Failures::default();
     loop {
-        let client = checking_watches(collection.api.0.clone(), seconds);
-        let mut events = collection.events(client, collection.options.clone().timeout(seconds));
+        let mut events = collection.events(Some(seconds));
         let list_and_watch = async {
             let objects = collection.read_list(&mut events, &known).await?;
             sink(Change::Listed(objects));
@@ -128,29 +123,6 @@ pub async fn reflect<K: Key, T: PartialEq>(
             sleep(failures.record(&error, extent)).await;
         }
     }
-}
-
-/// Wraps the client of one watcher. If a watch hangs or ends at once, the watcher repeats it with
-/// no error and no pause. This client fails the repeat, so that the fault is seen.
-fn checking_watches(client: kube::Client, timeout_seconds: u32) -> kube::Client {
-    let longest = Duration::from_secs(timeout_seconds.into()) + GRACE;
-    let mut last_watch = None::<Instant>;
-    let service = tower::service_fn(move |request: http::Request<_>| {
-        let is_watch = (request.uri().query()).is_some_and(|query| query.contains("watch=true"));
-        let previous = is_watch.then(|| last_watch.replace(Instant::now()));
-        let client = client.clone();
-        async move {
-            let fault = |text: &str| kube::Error::Service(text.into());
-            match previous.flatten().map(|began| began.elapsed()) {
-                Some(took) if took < SHORTEST_WATCH => Err(fault("the watch ended at once")),
-                Some(took) if took > longest => Err(fault("the watch's connection is dead")),
-                _ if is_watch => (timeout(GRACE, client.send(request)).await)
-                    .map_err(|_| fault("the watch did not start"))?,
-                _ => client.send(request).await,
-            }
-        }
-    });
-    kube::Client::new(service, "")
 }
 
 /// The recent failures of one watch. Sets the pace of retries, and warns once of each fault.
@@ -193,7 +165,7 @@ impl Failures {
             tracing::warn!(%error, "Cannot watch; keeping the last state and retrying");
         }
         let delays = self.delays.get_or_insert_with(|| BACKOFF.build());
-        delays.next().unwrap_or(GRACE)
+        delays.next().unwrap_or(RECOVERED_AFTER)
     }
 }
 
@@ -202,12 +174,13 @@ mod tests {
     use std::future::ready;
 
     use axum::body::Body;
-    use futures::{StreamExt, stream};
+    use futures::{FutureExt, StreamExt, stream};
     use http::{Method, Response};
+    use tokio::time::timeout;
 
     use super::*;
     use crate::cluster::api::{Api, Call};
-    use crate::cluster::wire;
+    use crate::cluster::{watch_checks, wire};
 
     #[test]
     fn only_a_difference_counts_as_a_change() {
@@ -239,7 +212,7 @@ mod tests {
             ready(Ok::<_, Infallible>(Response::new(Body::from_stream(body))))
         });
         Collection {
-            api: Api(kube::Client::new(server, "")),
+            api: Api(watch_checks::wrap(kube::Client::new(server, ""))),
             path: "/".into(),
             options: Default::default(),
             decode: Box::new(wire::service),
@@ -270,7 +243,7 @@ mod tests {
                 seen,
                 [Ok("ab".into()), Err((status, second)), Ok("b".into())]
             );
-            assert_eq!(timeout(GRACE, notified).await.is_ok(), disconnects);
+            assert_eq!(notified.now_or_never().is_some(), disconnects);
         }
     }
 
@@ -278,8 +251,7 @@ mod tests {
     async fn an_answer_that_cannot_be_read_is_not_quoted() {
         let (list, event) = (r#"{"items":"KEY"}"#, r#"{"type":"ADDED","object":"KEY"}"#);
         for answers in [[list, ""], [LAST_PAGE, event], [LAST_PAGE, r#""KEY""#]] {
-            let services = serving(&answers);
-            let events = services.events(services.api.0.clone(), Default::default());
+            let events = serving(&answers).events(None);
             let error = events.try_for_each(|_| ready(Ok(()))).await.unwrap_err();
             assert!(matches!(error, Error::Decode { .. }), "{error}");
             assert!(!format!("{error} {error:?}").contains("KEY"));
