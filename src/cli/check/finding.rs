@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use crate::cli::output::{BAD, DOUBTFUL, GOOD, count};
+use crate::cli::output::{BAD, GOOD, WARNING, count};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Severity {
@@ -72,7 +72,7 @@ impl Display for Finding {
         let (style, word) = match self.severity {
             Severity::Good => (GOOD, "ok"),
             Severity::Skipped => (anstyle::Style::new(), "skip"),
-            Severity::Warning => (DOUBTFUL, "warn"),
+            Severity::Warning => (WARNING, "warn"),
             Severity::Failure => (BAD, "FAIL"),
         };
         let (check, detail) = (&self.check, &self.detail);

@@ -7,7 +7,7 @@ use crate::balancer::{
     FloatingIp, Identity, Key, Mark, Observed, SecurityGroupStep, Status, Step, StoredSecret,
     Summary,
 };
-use crate::cli::output::DOUBTFUL;
+use crate::cli::output::WARNING;
 use crate::plan::{self, Planned};
 
 #[derive(Default)]
@@ -86,7 +86,7 @@ impl fmt::Display for Inventory {
             };
             writeln!(
                 f,
-                "{DOUBTFUL}floating IP {0} stays{DOUBTFUL:#}, as {why}: \
+                "{WARNING}floating IP {0} stays{WARNING:#}, as {why}: \
                  `openstack floating ip delete {0}` releases it",
                 ip.address
             )?;

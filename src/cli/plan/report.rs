@@ -6,7 +6,7 @@ use std::fmt;
 use itertools::Itertools;
 
 use crate::balancer::{Key, SecurityGroupStep};
-use crate::cli::output::{DOUBTFUL, HEADING, count};
+use crate::cli::output::{HEADING, WARNING, count};
 use crate::cluster::overlay::UNALLOCATED_NODE_PORT;
 use crate::ingress::{Assignment, Outcome, outcomes};
 use crate::model::{Name, Patch};
@@ -181,7 +181,7 @@ impl fmt::Display for Report {
                 writeln!(f, "{number:>4}. {step}")?;
             }
             for problem in &section.problems {
-                writeln!(f, "   {DOUBTFUL}!{DOUBTFUL:#}  {problem}")?;
+                writeln!(f, "   {WARNING}!{WARNING:#}  {problem}")?;
             }
             writeln!(f)?;
         }
