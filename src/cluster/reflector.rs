@@ -22,8 +22,8 @@ use super::wire::Watched;
 
 const SHORT_TIMEOUT_SECONDS: u32 = 10;
 const LONG_TIMEOUT_SECONDS: u32 = 290;
-/// A watch that lasts this long has recovered from earlier failures.
-const RECOVERED_AFTER: Duration = Duration::from_secs(10);
+/// A watch that lasts this long has recovered. A dead cluster-wide watch would have failed by then.
+const RECOVERED_AFTER: Duration = Duration::from_secs(16);
 /// The delays between retries. Jitter makes each up to twice as long.
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(100))
