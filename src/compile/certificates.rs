@@ -135,7 +135,8 @@ impl<'a> Certificates<'a> {
         for tls in entries {
             for (stored, certificate) in current.relied_on(tls) {
                 let is_covered = |host: &String| self.has_name_for(Host::named(host));
-                if !tls.hosts.iter().all(is_covered) && self.add_names(certificate) {
+                let is_listed = self.fingerprints.contains(certificate.fingerprint.as_str());
+                if !is_listed && !tls.hosts.iter().all(is_covered) && self.add_names(certificate) {
                     self.listed
                         .push(ListenerCertificate::LastGood(stored.id.clone()));
                 }

@@ -76,7 +76,7 @@ impl Outage {
     }
 }
 
-/// The nodes that bear on a load balancer that follows no endpoints: the eligible ones. If no
+/// The nodes that can affect a load balancer that follows no endpoints: the eligible ones. If no
 /// node is eligible, they are all nodes, so that an event can say why.
 pub fn candidates(all: &Arc<Vec<Node>>) -> Arc<Vec<Node>> {
     let eligible = all.iter().filter(|node| why_ineligible(node).is_none());

@@ -114,8 +114,8 @@ impl<'a> Guards<'a> {
         GuardedServices(self.0.keys().copied().collect())
     }
 
-    /// Returns the conditions of the closed routes that must come just before `open`, and tells
-    /// both Ingresses.
+    /// Returns the conditions of the closed routes that must come just before `open`, and reports
+    /// the guard on both Ingresses.
     pub fn close_ahead_of(
         &self,
         open: OpenRoute<'a>,
@@ -172,7 +172,7 @@ impl<'a> Guards<'a> {
 }
 
 impl<'a> Guard<'a> {
-    /// Whether requests for the guard's host can take the route. A narrower host is another site.
+    /// Whether requests for the guard's host can take the route. A narrower host has its own routes.
     fn applies_to(&self, open: OpenRoute) -> bool {
         (open.host == Host::Any || self.host.and_wildcard().any(|host| host == open.host))
             && !(self.path.is_none() && open.path.is_challenge())

@@ -15,7 +15,7 @@ pub const MAX_HOSTS: usize = 1_000;
 pub const MAX_CERTIFICATES: usize = 250;
 
 /// The Ingresses that do not fit. A new Ingress displaces none that is served, and among the served
-/// ones the largest gives way.
+/// ones the largest is left out first.
 pub fn over_limit<'a>(
     ingresses: &[&'a ParsedIngress],
     admissions: &Admissions,

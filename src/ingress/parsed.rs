@@ -57,7 +57,7 @@ impl ParsedClass {
 
 impl ParsedIngress {
     pub fn new(ingress: Arc<Ingress>, class: Option<Arc<ParsedClass>>) -> Self {
-        // Anyone can set the solver's label, so the label alone earns no exemption.
+        // Anyone can set the solver's label, so the label alone is not enough.
         let is_challenge =
             |it: &Path| parse_path(&it.path, it.kind).is_ok_and(PathMatch::is_challenge);
         Self {

@@ -60,7 +60,7 @@ impl<'a> RouteTable<'a> {
         problems: &mut Problems,
     ) {
         let mut without_paths = Vec::new();
-        // An Ingress that is left out loses every conflict, and is told only that it is left out.
+        // An Ingress that is left out loses every conflict, and gets no Event for that.
         let unreported = &mut Problems::default();
         let all = ingresses.iter().map(|it| (*it, admissions.of(it)));
         for adding @ (parsed, admission) in all.sorted_by_key(|it| it.1 == Admission::LeftOut) {

@@ -24,7 +24,7 @@ pub struct SharedSettings<'a, 's> {
     owner: &'s Owner,
     ingresses: &'s [&'a ParsedIngress],
     /// The Ingresses that are on the load balancer, or could join it as it is. Solvers and canaries
-    /// have no say, and Ingresses that are moving away come last.
+    /// do not decide, and Ingresses that are moving away come last.
     present: Vec<&'a ParsedIngress>,
     /// The Ingress that decides when none asks for the value in force.
     pub oldest: &'a ParsedIngress,
@@ -118,8 +118,8 @@ impl<'a, 's> SharedSettings<'a, 's> {
             .map_or(self.oldest, |(_, by)| by)
     }
 
-    /// Returns the Ingress whose value holds and that value, and tells the Ingresses that asked
-    /// for another.
+    /// Returns the Ingress whose value holds and that value, and reports a conflict on each
+    /// Ingress that asked for another.
     fn decide<T: PartialEq>(
         &self,
         field: Field<T>,
@@ -147,7 +147,7 @@ impl<'a, 's> SharedSettings<'a, 's> {
         }
     }
 
-    /// Tells an Ingress that its annotation has no effect.
+    /// Reports that an Ingress's annotation has no effect.
     pub fn overrule<T>(
         &self,
         loser: &ParsedIngress,
@@ -212,7 +212,7 @@ impl<'a, 's> SharedSettings<'a, 's> {
             matches!(
                 self.asked_by(it, |it| &it.keep_floating_ip),
                 Setting::Set(true) | Setting::Invalid
-            ) || allocated.is_some_and(|ip| it.names(ip.address))
+            ) || allocated.is_some_and(|ip| it.setting(FLOATING_IP).value() == Some(&ip.address))
         };
         let may_be_meant = named.is_invalid() && internal == Setting::Set(true);
         (address, may_be_meant || self.ingresses.iter().any(keeps))
@@ -315,7 +315,7 @@ impl<'a, 's> SharedSettings<'a, 's> {
     }
 }
 
-/// Returns `None`, and tells the Ingress, if it has an annotation that this cloud is too old for.
+/// Returns `None`, and reports it, if the Ingress has an annotation that this cloud is too old for.
 fn check_support<T>(
     by: &ParsedIngress,
     field: Field<T>,

@@ -1,4 +1,4 @@
-//! Tells which annotations can bear on a load balancer. The watch drops all others.
+//! Picks the annotations that can affect a load balancer. The watch drops all others.
 
 use super::{NGINX_PREFIX, PREFIX};
 
@@ -20,7 +20,7 @@ pub const GUARDS: [&str; 7] = [
     "modsecurity-*",
 ];
 
-/// Whether an annotation of this name can bear on a load balancer.
+/// Whether an annotation of this name can affect a load balancer.
 pub fn is_relevant(name: &str) -> bool {
     name.starts_with(PREFIX) || name.starts_with(NGINX_PREFIX) || foreign_guard(name).is_some()
 }

@@ -28,7 +28,7 @@ const LONGEST_READ_PAUSE: Duration = Duration::from_secs(5);
 
 /// With this many load balancers to read, it is cheaper to list the whole project.
 const SUMMARIES_FOR_A_LIST: usize = 2;
-/// The same for their children, which takes four longer lists.
+/// With this many load balancers whose children are to be read, four longer lists are cheaper.
 const TREES_FOR_A_LIST: usize = 5;
 
 /// A handle to one project of one cloud. Clones share the session and the limits.

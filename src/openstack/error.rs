@@ -180,18 +180,18 @@ pub enum SetupError {
 
 /// Advice for a failed connection. rustls's error reaches us only as text, inside `io::Error`s.
 fn connect_fix(cause: &str) -> Option<&'static str> {
-    let says = |text| cause.contains(text);
-    Some(if says("UnknownIssuer") {
+    let has = |text| cause.contains(text);
+    Some(if has("UnknownIssuer") {
         "Set openstack.ca-file to the cloud's CA certificate"
-    } else if says("CaUsedAsEndEntity") {
+    } else if has("CaUsedAsEndEntity") {
         "The server presents a CA certificate as its own: issue it a server certificate"
-    } else if says("not valid for name") {
+    } else if has("not valid for name") {
         "The URL's host must be a subject alternative name of the certificate; a common name is not enough. Use such a name, with resolver.hosts if need be"
-    } else if says("CertificateRequired") {
+    } else if has("CertificateRequired") {
         "Set openstack.cert-file and openstack.key-file"
-    } else if says("InvalidContentType") {
+    } else if has("InvalidContentType") {
         "The server does not speak TLS on this port: check the URL's scheme and port"
-    } else if says("Connection refused") {
+    } else if has("Connection refused") {
         "Check that the service is running at this URL"
     } else {
         return None;

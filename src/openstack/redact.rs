@@ -42,7 +42,7 @@ impl Redactor {
         let runs = text.chars().chunk_by(is_base64);
         let runs = runs.into_iter().map(|(_, run)| run.collect::<String>());
         runs.map(|run| {
-            if self.tells(&run) {
+            if self.reveals(&run) {
                 MASK.to_owned()
             } else {
                 run
@@ -51,7 +51,7 @@ impl Redactor {
         .collect()
     }
 
-    fn tells(&self, run: &str) -> bool {
+    fn reveals(&self, run: &str) -> bool {
         let start = run.get(..TELLING_LENGTH);
         start.is_some_and(|start| self.secrets.iter().any(|secret| secret.contains(start)))
     }

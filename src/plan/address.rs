@@ -89,7 +89,7 @@ impl<'a> AddressPlan<'a> {
         if reserved {
             Err(AddressError::Reserved(address))
         } else if self.context.reserved.contains(&address) && !self.is_attached(ip) {
-            Err(AddressError::Claimed(address))
+            Err(AddressError::NamedElsewhere(address))
         } else {
             Ok(ip)
         }

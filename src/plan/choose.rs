@@ -50,9 +50,9 @@ pub fn choose(
         return Choice::Absent;
     };
     let name = identity.load_balancer_name(owner);
-    let namesakes = others.into_iter().filter(|summary| summary.name == name);
+    let same_name = others.into_iter().filter(|summary| summary.name == name);
     let (adoptable, foreign): (Vec<_>, Vec<_>) =
-        namesakes.partition(|summary| legacy::built(identity, owner, summary));
+        same_name.partition(|summary| legacy::built(identity, owner, summary));
     match (foreign.first(), adoptable.into_iter().min_by_key(rank)) {
         (Some(summary), _) => Choice::Taken(taken(summary)),
         // The Go controller's duplicates carry no mark, so they are not ours to delete.

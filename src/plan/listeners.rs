@@ -273,7 +273,7 @@ impl<'a> ListenerPlan<'a> {
         let progress = policies.advance(&self.removed, pools, builder);
         self.unfinished = progress.unfinished;
 
-        let default_pool = default.and_then(|name| pools.ready(name, Urgency::Serve, builder));
+        let default_pool = default.and_then(|name| pools.ensure(name, Urgency::Serve, builder));
         let filled = pools.filled(default);
         let routes = self.unfinished.overlapping(&Scope::default()).max(filled);
         if disabled {
@@ -375,7 +375,7 @@ impl<'a> ListenerPlan<'a> {
         });
     }
 
-    /// With the readiness of a step that names them.
+    /// The secrets that the listener is to use, and the readiness of a step that names them.
     fn wanted_certificates(&self) -> (Vec<Id>, Readiness) {
         (self.certificates.ids.clone(), self.certificates.stored)
     }

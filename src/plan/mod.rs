@@ -65,9 +65,9 @@ pub fn plan(context: &Context<'_>, desired: &Desired, observed: &Observed) -> Pl
         return with_revocations(builder.held(Hold::Oversized), context, desired, observed);
     }
     if let Some(summary) = existing.map(|lb| &lb.summary)
-        && let Some(verdict) = unusable(context, desired, summary)
+        && let Some(cause) = unusable(context, desired, summary)
     {
-        return match verdict {
+        return match cause {
             Unusable::Hold(hold) => builder.held(hold),
             Unusable::Replace(why) => {
                 let id = summary.id.clone();
@@ -162,13 +162,14 @@ fn repair(
             listener.replace_certificates(builder);
         }
     }
+    let lost_certificates = builder.prerequisites;
     for listener in &mut *listeners {
         listener.remove_broken_policies(builder);
     }
     // A certificate that HAProxy rejects may be why the policy cannot be removed.
     let broken = builder.prerequisites;
     if broken == Readiness::Blocked {
-        builder.prerequisites = Readiness::Ready;
+        builder.prerequisites = lost_certificates;
     }
     for listener in listeners {
         listener.repair(builder);

@@ -81,7 +81,7 @@ pub enum Hold {
 
 impl Hold {
     /// Whether the hold ends by itself.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_temporary(&self) -> bool {
         matches!(self, Self::Busy(_))
     }
 }
@@ -100,7 +100,7 @@ pub enum AddressError {
     )]
     Reserved(IpAddr),
     #[error("floating IP {0} is named for another load balancer, which has it first: name another")]
-    Claimed(IpAddr),
+    NamedElsewhere(IpAddr),
     #[error("a public address needs octavia.floating-network-id in the controller's config")]
     NoNetwork,
     #[error("floating IPs are IPv4 only, so the address is the load balancer's own IPv6 one")]

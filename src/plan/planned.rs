@@ -182,7 +182,7 @@ pub struct Obstacles {
     /// True if the whole load balancer is frozen.
     pub all_frozen: bool,
     /// The missing sources that may yet be restored. They are frozen, and keep their routes.
-    pub awaited: Vec<Name>,
+    pub unrestored: Vec<Name>,
 }
 
 /// A step that the cloud keeps refusing.
@@ -196,7 +196,7 @@ pub struct RefusedStep {
 impl Obstacles {
     pub fn is_frozen(&self, source: Option<&Name>) -> bool {
         self.all_frozen
-            || source.is_some_and(|it| self.frozen.contains(it) || self.awaited.contains(it))
+            || source.is_some_and(|it| self.frozen.contains(it) || self.unrestored.contains(it))
     }
 
     /// Whether a quota keeps this source from adding a policy or a rule.
@@ -209,7 +209,7 @@ impl Obstacles {
     }
 
     pub(super) fn blocks(&self, key: &StepKey, source: Option<&Name>, urgency: Urgency) -> bool {
-        if urgency == Urgency::Remove && source.is_some_and(|it| self.awaited.contains(it)) {
+        if urgency == Urgency::Remove && source.is_some_and(|it| self.unrestored.contains(it)) {
             return true;
         }
         let refuses = |refused: &RefusedStep| {

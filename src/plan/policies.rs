@@ -33,7 +33,7 @@ pub(super) struct Progress<'a> {
     pub unfinished: Unfinished<'a>,
     /// The readiness of a step that follows all routes that are not blocked.
     pub unblocked: Readiness,
-    /// The same for the steps that disable policies which cannot be finished.
+    /// The readiness of a step that follows the disabling of policies which cannot be finished.
     pub disabling: Readiness,
     /// The pools that requests can reach past a guard that is blocked.
     pub unguarded: HashSet<Id>,
@@ -60,13 +60,13 @@ impl<'a> Policies<'_, 'a> {
         // The pool of a guard is urgent, even if an ordinary route leads to it too.
         let guards = routes.iter().filter(|route| self.is_urgent(route));
         for pool in guards.filter_map(|route| route.action.pool()) {
-            pools.ready(pool, Urgency::Close, builder);
+            pools.ensure(pool, Urgency::Close, builder);
         }
         let mut progress = Progress::default();
         let mut order = Order::new(self.alignment, removed);
         for (route, place) in routes.iter().zip(places) {
             let Some(action) =
-                (route.action).try_map(|it| pools.ready(it, Urgency::Serve, builder))
+                (route.action).try_map(|it| pools.ensure(it, Urgency::Serve, builder))
             else {
                 continue;
             };
@@ -149,14 +149,14 @@ impl<'a> Policies<'_, 'a> {
                 };
                 let policy = policies.get(*index)?;
                 let (id, name) = policy.config.action.pool().zip(route.action.pool())?;
-                pools.stands_for(id, name).then_some(&policy.id)
+                pools.is_pool_of(id, name).then_some(&policy.id)
             })
             .collect();
         let policies = policies.iter().filter(|it| {
             it.is_live() && !settled.contains(&it.id) && Scope::of_policy(it).overlaps(&scope)
         });
         let reached = policies.filter_map(|policy| policy.config.action.pool());
-        let is_protected = |id: &&Id| guard.protects.iter().any(|name| pools.stands_for(id, name));
+        let is_protected = |id: &&Id| guard.protects.iter().any(|name| pools.is_pool_of(id, name));
         reached
             .chain(self.default_pool)
             .filter(is_protected)

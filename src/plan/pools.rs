@@ -61,6 +61,15 @@ impl<'a> Pools<'a> {
         if !context.guarded_pools.is_empty() {
             let paired = |name: &str| self.paired.get(name).map(|it| &it.pool.id);
             outdated.extend(routes.values().flat_map(|it| it.outdated(paired)));
+            outdated.extend(self.load_balancer.listeners.iter().filter_map(|listener| {
+                let wanted = desired
+                    .listeners
+                    .get(&listener.port)?
+                    .default_pool
+                    .as_deref();
+                (listener.config.default_pool.as_ref())
+                    .filter(|it| wanted.and_then(paired) != Some(it))
+            }));
             outdated.retain(|it| context.guarded_pools.contains(it));
         }
         for (name, wanted) in &desired.pools {
@@ -106,7 +115,12 @@ impl<'a> Pools<'a> {
     }
 
     /// Returns a pool's id, and plans its create on first use, so that routes answer one by one.
-    pub fn ready(&mut self, name: &str, urgency: Urgency, builder: &mut PlanBuilder) -> Option<Id> {
+    pub fn ensure(
+        &mut self,
+        name: &str,
+        urgency: Urgency,
+        builder: &mut PlanBuilder,
+    ) -> Option<Id> {
         if let Some(id) = self.existing(name).or(self.created.get(name).cloned()) {
             return Some(id);
         }
@@ -151,7 +165,7 @@ impl<'a> Pools<'a> {
     }
 
     /// Whether the pool with this id is paired with the desired pool `name`, or has that name.
-    pub fn stands_for(&self, id: &Id, name: &str) -> bool {
+    pub fn is_pool_of(&self, id: &Id, name: &str) -> bool {
         self.existing(name).as_ref() == Some(id)
             || self.by_id.get(id).is_some_and(|pool| pool.name == name)
     }

@@ -150,11 +150,16 @@ fn pool_left_by<'a>(planned: &'a Planned, observed: &'a Observed) -> Option<&'a 
     let listeners = observed.listeners().iter().filter(|it| it.config.enabled);
     let policies = listeners.flat_map(|it| &it.policies);
     let mut live = policies.filter(|it| it.is_live());
-    let mut pool_of = |id: &Id| live.find(|it| it.id == *id)?.config.action.pool();
+    let mut find = |id: &Id| live.find(|it| it.id == *id);
     match &planned.step {
-        Step::DeletePolicy { id } | Step::UpdateRule { policy: id, .. } => pool_of(id),
+        Step::DeletePolicy { id } => find(id)?.config.action.pool(),
+        // The repair of a rule changes no route.
+        Step::UpdateRule { policy, rule, .. } => {
+            let changed = find(policy).filter(|it| it.rules.iter().all(|old| old.rule != *rule));
+            changed?.config.action.pool()
+        }
         Step::UpdatePolicy { id, config, .. } => {
-            pool_of(id).filter(|it| config.action.pool() != Some(it))
+            (find(id)?.config.action.pool()).filter(|it| config.action.pool() != Some(it))
         }
         Step::UpdateListener { from, to, .. } if from.default_pool != to.default_pool => {
             from.default_pool.as_ref()

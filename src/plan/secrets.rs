@@ -18,7 +18,7 @@ pub(super) struct Certificates<'a> {
     pub ids: Vec<Id>,
     /// The readiness of a step that names them.
     pub stored: Readiness,
-    /// The same for the certificates that the listener does not wait for.
+    /// The readiness of a step that needs a certificate which the listener does not wait for.
     pub deferred: Readiness,
     /// The sources of the certificates, apart from the last good ones.
     pub sources: Vec<&'a Name>,

@@ -186,16 +186,16 @@ fn close<'a>(pools: impl Iterator<Item = &'a Pool>) -> impl Iterator<Item = (Id,
 
 fn serve(env: &Environment, state: &State, assignment: &Assignment) -> Decision {
     let (inputs, observed, failures) = (state.inputs, state.observed, state.failures);
-    let mut awaited = Vec::from_iter(state.memory.unseen().clone());
-    awaited.retain(|_| waits_until(env, state).is_some());
+    let mut unrestored = Vec::from_iter(state.memory.unseen().clone());
+    unrestored.retain(|_| waits_until(env, state).is_some());
     let frozen = assignment.frozen.iter().map(|(it, _)| it.name().clone());
     let owner = &assignment.owner;
-    let ingresses = &to_translate(assignment, &awaited, observed);
+    let ingresses = &to_translate(assignment, &unrestored, observed);
     let obstacles = Obstacles {
         refused: failures.refused_steps(env.instant),
         frozen: frozen.collect(),
         all_frozen: assignment.is_frozen(),
-        awaited,
+        unrestored,
     };
     if obstacles.all_frozen && ingresses.iter().any(|it| it.ingress.unreadable.is_some()) {
         let backends: Vec<_> = ingresses.iter().flat_map(|it| it.backends()).collect();
@@ -232,11 +232,11 @@ fn serve(env: &Environment, state: &State, assignment: &Assignment) -> Decision 
         former: state.memory.former(),
     };
     let mut compiled = compile::compile(ingress::translate(&input, &current), &current);
-    let is_awaited = |pool: &&Pool| {
+    let is_unrestored = |pool: &&Pool| {
         !pool.members.is_empty()
-            && (pool.source()).is_some_and(|it| obstacles.awaited.contains(&it))
+            && (pool.source()).is_some_and(|it| obstacles.unrestored.contains(&it))
     };
-    let emptied = observed.pools().iter().filter(is_awaited);
+    let emptied = observed.pools().iter().filter(is_unrestored);
     compiled.revocations.extend(close(emptied));
     let abandoned_ports: Vec<_> = inputs.abandoned.values().flatten().cloned().collect();
     let context = plan::Context {
@@ -269,10 +269,10 @@ fn serve(env: &Environment, state: &State, assignment: &Assignment) -> Decision 
 }
 
 /// The Ingresses to translate. A frozen one whose class is gone asks for the exposure that the load
-/// balancer has, and so does a placeholder for each that is `awaited`.
+/// balancer has, and so does a placeholder for each that is `unrestored`.
 fn to_translate(
     assignment: &Assignment,
-    awaited: &[Name],
+    unrestored: &[Name],
     observed: &Observed,
 ) -> Vec<ParsedIngress> {
     let mut all = Vec::from_iter(assignment.served.iter().map(|it| it.parsed.clone()));
@@ -284,7 +284,7 @@ fn to_translate(
         }
         all.push(parsed);
     }
-    for name in awaited.iter().cloned() {
+    for name in unrestored.iter().cloned() {
         let ingress = Ingress {
             name,
             ..Ingress::default()

@@ -14,7 +14,7 @@ use crate::schedule::{Delays, FailureKey, Failures};
 /// How long an edit waits for a missing Service or Secret.
 const GRACE_PERIOD: Duration = Duration::from_secs(2);
 /// The time within which the watch shows a write of our own.
-pub(super) const ECHO: Duration = Duration::from_secs(3);
+pub(super) const WATCH_DELAY: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Default)]
 pub struct Grace {
@@ -55,11 +55,11 @@ impl Grace {
     }
 
     pub fn wrote(&mut self, managed: &ManagedService, now: Instant) {
-        self.written.push((managed.clone(), now + ECHO));
+        self.written.push((managed.clone(), now + WATCH_DELAY));
     }
 
     /// When the watch will have shown this managed Service, if it has been written.
-    pub fn echo_of(&self, managed: &ManagedService) -> Option<Instant> {
+    pub fn shown_by(&self, managed: &ManagedService) -> Option<Instant> {
         let written = self.written.iter().find(|(it, _)| it == managed);
         written.map(|(_, until)| *until)
     }
@@ -86,7 +86,7 @@ impl Grace {
             .ingresses()
             .any(|assigned| assigned.ingress().has_finalizer())
         {
-            delays.add_all(now + ECHO);
+            delays.add_all(now + WATCH_DELAY);
         }
         if let Some(until) = self.until.filter(|until| *until > now) {
             let waiting =
@@ -94,7 +94,7 @@ impl Grace {
             delays.add(waiting.map(|it| it.name.clone()), until);
         }
         for managed in &decision.compiled.stale_services {
-            let until = self.echo_of(managed).unwrap_or(now + ECHO);
+            let until = self.shown_by(managed).unwrap_or(now + WATCH_DELAY);
             if until > now && !failures.is_exhausted(&FailureKey::Service(managed.name.clone())) {
                 delays.add(inputs.users_of(managed).map(|it| it.name.clone()), until);
             }

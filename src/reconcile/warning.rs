@@ -52,7 +52,7 @@ pub(super) fn of_plan(compiled: &Compiled, plan: &Plan, obstacles: &Obstacles) -
     let problems =
         problems.map(|it| Warning::new(Some(&it.source), it.reason.as_str(), &it.message));
     let address = (plan.address_error.iter()).map(|why| Warning::new(None, "AddressRefused", why));
-    let hold = (plan.hold.iter()).filter(|it| !it.is_passing() && !obstacles.all_frozen);
+    let hold = (plan.hold.iter()).filter(|it| !it.is_temporary() && !obstacles.all_frozen);
     let hold = hold.map(|why| Warning::new(None, "Failed", why));
     let waiting = waiting_for_frozen(plan, obstacles);
     problems.chain(address).chain(hold).chain(waiting).collect()

@@ -1,7 +1,7 @@
 //! What one load balancer is to serve ([`Spec`]), and how far that has got ([`Report`]).
 //!
 //! These types are the seam between a front end, such as [`crate::ingress`], and the core. Each
-//! part names its source: the Kubernetes object that asks for it, and that is told of its problems.
+//! part names its source: the Kubernetes object that asks for it, and that gets the Events about it.
 
 mod load_balancer;
 mod matches;

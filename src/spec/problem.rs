@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::balancer::{Capabilities, Feature};
 use crate::model::Name;
 
-/// The most problems that one source is told of. More would bury the first ones,
+/// The most problems that one source gets Events for. More would bury the first ones,
 /// and flood the API server with Events.
 const MAX_PER_SOURCE: usize = 25;
 const MAX_QUOTED: usize = 100;

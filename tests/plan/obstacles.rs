@@ -1,7 +1,7 @@
 //! One Ingress of a group is refused, frozen or keeps changing, and the others go on.
 
 use octavia_ingress_controller::balancer::{Owner, Port, Step, StoredSecret};
-use octavia_ingress_controller::model::{Ingress, Name, PathKind};
+use octavia_ingress_controller::model::{Ingress, NGINX_PREFIX, Name, PathKind};
 use octavia_ingress_controller::plan::{Readiness, RefusedStep};
 
 use crate::world::{World, rule};
@@ -90,4 +90,46 @@ fn a_secret_that_keeps_changing_holds_up_no_other_certificate() {
     let after = served(&world);
     assert_eq!((after.len(), &after[0]), (2, &before[0]));
     assert_ne!(after[1], before[1]);
+}
+
+#[test]
+fn a_refused_repair_of_a_rule_does_not_empty_a_guarded_pool() {
+    let mut world = group();
+    let guard = std::sync::Arc::make_mut(&mut world.neighbours[0]);
+    guard.rules = vec![rule("a.test", "/a/admin", PathKind::Prefix, 0)];
+    guard.annotations = [(format!("{NGINX_PREFIX}auth-type"), "basic".into())].into();
+    world.converge();
+    let listeners = &mut world.observed.load_balancer.as_mut().unwrap().listeners;
+    listeners[0].policies.last_mut().unwrap().rules[0].faulty = true;
+    let repair = world.plan().steps.remove(0);
+    world.obstacles.refused.push(RefusedStep {
+        key: repair.key,
+        source: repair.source,
+        for_quota: false,
+    });
+    let steps = world.plan().steps;
+    assert_eq!(
+        steps.iter().map(|it| it.readiness).collect::<Vec<_>>(),
+        [Readiness::Blocked]
+    );
+}
+
+#[test]
+fn no_listener_is_repaired_while_a_lost_certificate_cannot_be_replaced() {
+    let mut world = group();
+    world.neighbours.clear();
+    world.set_tls([Some(0), None]);
+    world.annotate("whitelist-source-range", "192.0.2.0/24");
+    world.converge();
+    world.observed.secrets.clear();
+    for listener in &mut world.observed.load_balancer.as_mut().unwrap().listeners {
+        listener.faulty = listener.port == Port::HTTP;
+    }
+    world.obstacles.all_frozen = true;
+    let steps = world.plan().steps;
+    assert!(steps.len() >= 3, "{steps:#?}");
+    assert!(
+        steps.iter().all(|it| it.readiness == Readiness::Blocked),
+        "{steps:#?}"
+    );
 }

@@ -38,14 +38,14 @@ pub async fn run(path: &Path, files: &[PathBuf]) -> Result<bool, Error> {
     }
     let inspections = reconciler.inspect(&mut snapshot, &listing).await?;
     let sections = inspections.iter().map(|(key, it)| Section::new(key, it));
-    let firewall = (reconciler.plan_security_group(&inspections, &listing)).await?;
+    let security_group = (reconciler.plan_security_group(&inspections, &listing)).await?;
 
     let notes = report::notes(
         &config.ingress.class,
         &previewed,
         inspections.values().map(|it| &it.inputs),
     );
-    let report = Report::new(sections.collect(), &firewall, notes);
+    let report = Report::new(sections.collect(), &security_group, notes);
     print(&report)?;
     Ok(report.steps() == 0)
 }

@@ -31,16 +31,16 @@ pub struct Section {
 impl Report {
     pub fn new(
         load_balancers: Vec<Section>,
-        firewall: &[SecurityGroupStep],
+        security_group: &[SecurityGroupStep],
         notes: Vec<String>,
     ) -> Self {
         let settled = load_balancers.iter().filter(|it| it.is_empty()).count();
-        let firewall = Section {
+        let security_group = Section {
             title: "Security group".into(),
-            steps: firewall.iter().map(ToString::to_string).collect(),
+            steps: security_group.iter().map(ToString::to_string).collect(),
             problems: Vec::new(),
         };
-        let sections = load_balancers.into_iter().sorted().chain([firewall]);
+        let sections = load_balancers.into_iter().sorted().chain([security_group]);
         Self {
             sections: sections.filter(|section| !section.is_empty()).collect(),
             settled,
@@ -133,7 +133,7 @@ impl Section {
             .filter(|it| it.readiness != Readiness::Blocked);
         let lines = steps.map(|it| [&it.description].into_iter().chain(&it.details));
         self.steps.extend(lines.map(|mut it| it.join("\n        ")));
-        let hold = plan.hold.iter().filter(|it| it.is_passing());
+        let hold = plan.hold.iter().filter(|it| it.is_temporary());
         self.problems
             .extend(hold.map(|why| format!("the steps end here: {why}")));
     }
@@ -286,9 +286,9 @@ mod tests {
             inspection(inputs, serving),
         ];
         let sections = inspections.iter().map(|it| Section::new(key, it)).collect();
-        let firewall = [SecurityGroupStep::DeleteGroup { id: "group".into() }];
+        let security_group = [SecurityGroupStep::DeleteGroup { id: "group".into() }];
         let notes = notes("openstack", &names, all_inputs.values());
-        let report = Report::new(sections, &firewall, notes);
+        let report = Report::new(sections, &security_group, notes);
         assert_eq!(report.steps(), 3);
         insta::assert_snapshot!(plain(report));
     }

@@ -43,7 +43,7 @@ impl Requirements {
             Some(summary) => (summary.mark()).is_some_and(|it| it.origin() != Origin::Created),
             None => !name_taken && decision.in_other_project.is_empty(),
         };
-        let is_held = decision.plan.hold.iter().any(|it| !it.is_passing());
+        let is_held = decision.plan.hold.iter().any(|it| !it.is_temporary());
         let is_served = decision.mode == Mode::Serve && !is_held;
         let desired = is_served.then_some(&decision.compiled.desired);
 

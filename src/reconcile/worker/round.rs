@@ -12,7 +12,7 @@ use crate::balancer::Summary;
 use crate::metrics::Outcome;
 use crate::plan::Plan;
 use crate::reconcile::cache::{Lookup, Part};
-use crate::reconcile::grace::ECHO;
+use crate::reconcile::grace::WATCH_DELAY;
 use crate::reconcile::{
     Decision, Environment, Error, Inputs, Mode, State, Warning, decide, finalizer_patches, patches,
 };
@@ -112,7 +112,7 @@ impl Worker<'_> {
         });
         Ok(match is_agreed {
             true => is_new.then_some(Next::Replan),
-            false => Some(Next::Cluster(Instant::now() + ECHO)),
+            false => Some(Next::Cluster(Instant::now() + WATCH_DELAY)),
         })
     }
 

@@ -55,7 +55,7 @@ impl Worker<'_> {
     pub(super) async fn patch(&mut self, inputs: &Inputs, patches: &[Patch]) {
         for patch in patches {
             let subject = failure_key(patch);
-            let is_written = matches!(patch, Patch::ApplyService(service) if self.grace.echo_of(service).is_some());
+            let is_written = matches!(patch, Patch::ApplyService(service) if self.grace.shown_by(service).is_some());
             if is_written || self.failures.retry_at(&subject, Instant::now()).is_some() {
                 continue;
             }

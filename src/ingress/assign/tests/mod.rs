@@ -258,7 +258,7 @@ fn naming_the_new_class_thaws_an_ingress() {
 }
 
 #[test]
-fn an_ingress_without_record_or_class_keeps_its_load_balancer_from_collection() {
+fn an_ingress_without_state_annotation_or_class_keeps_its_load_balancer_from_collection() {
     let mut world = World::new();
     world.ingress("web").class_name = Some("vanished".into());
     assert!(world.summary().is_empty() && world.needs("web") && !world.needs("other"));
@@ -308,7 +308,7 @@ fn an_ingress_that_moves_stays_on_its_old_load_balancer_until_it_retires() {
 }
 
 #[test]
-fn a_group_name_that_cannot_be_read_moves_nobody() {
+fn a_group_name_that_cannot_be_read_moves_no_ingress() {
     let mut world = World::new();
     world.join("web", "all");
     world.serve_all();
