@@ -177,9 +177,9 @@ fn damage(observed: &mut Observed, rng: &mut Rng) {
             .filter(|_| sometimes())
             .cloned()
             .collect();
-        for mut twin in duplicates {
-            twin.id = Id::from(format!("{}-twin-{}", twin.id, listener.policies.len()));
-            listener.policies.push(twin);
+        for mut copy in duplicates {
+            copy.id = Id::from(format!("{}-copy-{}", copy.id, listener.policies.len()));
+            listener.policies.push(copy);
         }
         if sometimes() || sometimes() {
             listener.policies.reverse();

@@ -6,7 +6,7 @@
 //! 4. What takes away goes first, and nothing blocks it.
 //! 5. Everyone gets a turn.
 //! 6. A state annotation that is stripped or forged changes nothing.
-//! 7. No member of a group shuts out, exposes or moves one that is served as it asked.
+//! 7. No Ingress of a group shuts out, exposes or moves one that is served as it asked.
 //! 8. An address is lost only on purpose.
 //! 9. Only what has our mark is changed, and nothing is left behind.
 
@@ -15,7 +15,7 @@ use octavia_ingress_controller::balancer::{FloatingIp, Id, Observed, Owner, Port
 
 use crate::cloud::{Job, loaded};
 use crate::cluster::SERVICES;
-use crate::tenants::{Tenant, Wishes};
+use crate::tenants::{Tenant, Expected};
 use crate::traffic::{Answer, Outcome, REQUESTS, Request, Traffic, UNAVAILABLE};
 use crate::world::{Checked, World, broken};
 
@@ -30,43 +30,43 @@ pub enum Breach {
     Stale,
 }
 
-fn breach(wishes: &Wishes, traffic: &Traffic, request: &Request, it: Outcome) -> Option<Breach> {
+fn breach(expected: &Expected, traffic: &Traffic, request: &Request, it: Outcome) -> Option<Breach> {
     if it.is_stale {
         return Some(Breach::Stale);
     }
     let services = Some(it.answer.services()).filter(|it| *it != 0)?;
     let (tenant, list) = (
-        &wishes.tenants[&it.ingress?],
+        &expected.tenants[&it.ingress?],
         &traffic.allowed[&request.port],
     );
     // The routes of an Ingress that has gone keep the protection that they had, and no more.
-    let is_here = tenant.must_be_on(wishes.owner);
+    let is_here = tenant.must_be_on(expected.owner);
     let passes = |(guard, service): (&Tenant, usize)| {
         services & 1 << service != 0 && !guard.is_protected_by(list)
     };
-    if is_here && (!tenant.is_protected_by(list) || wishes.guard_of(request).is_some_and(passes)) {
+    if is_here && (!tenant.is_protected_by(list) || expected.guard_of(request).is_some_and(passes)) {
         return Some(Breach::Unguarded);
     }
-    let is_internal = !tenant.is_public() && !tenant.has_lost_class(wishes.cluster);
+    let is_internal = !tenant.is_public() && !tenant.has_lost_class(expected.cluster);
     (is_here && is_internal && traffic.floating_ip.is_some()).then_some(Breach::Public)
 }
 
 /// The first of these requests that gets further than it may.
 pub fn first_breach(
-    wishes: &Wishes,
+    expected: &Expected,
     traffic: &Traffic,
     applies: impl Fn(&Request, Outcome) -> bool,
 ) -> Option<String> {
     let mut all = REQUESTS.iter().zip(&traffic.outcomes);
     all.find_map(|(request, outcome)| {
-        let breach = breach(wishes, traffic, request, *outcome)?;
+        let breach = breach(expected, traffic, request, *outcome)?;
         applies(request, *outcome).then(|| format!("{request} is {breach:?}"))
     })
 }
 
-/// One write, judged by the cluster as it is when the write is sent.
+/// One write, checked by the cluster as it is when the write is sent.
 pub struct Write<'a> {
-    pub wishes: Wishes<'a>,
+    pub expected: Expected<'a>,
     pub step: &'a Step,
     pub observed: &'a Observed,
     pub before: &'a Traffic,
@@ -97,11 +97,11 @@ impl Write<'_> {
 
     /// Promises 3 and 7: no write lets a request further than it may go.
     fn check_exposure(&self, request: &Request, old: Outcome, new: Outcome) -> Checked {
-        let Some(now) = breach(&self.wishes, self.after, request, new) else {
+        let Some(now) = breach(&self.expected, self.after, request, new) else {
             return Ok(());
         };
         match now {
-            _ if breach(&self.wishes, self.before, request, old).is_some() => Ok(()),
+            _ if breach(&self.expected, self.before, request, old).is_some() => Ok(()),
             Breach::Unguarded => broken(3, format!("{request} reaches {} unguarded", new.answer)),
             Breach::Public => broken(7, format!("{request} is internal, and made public")),
             // The next step drops the member. Where it leads elsewhere, promise 1 is broken.
@@ -111,8 +111,8 @@ impl Write<'_> {
 
     /// Promises 1, 2 and 6: an answer changes only to one that is asked for.
     fn check_route(&self, request: &Request, old: Outcome, new: Outcome) -> Checked {
-        let wishes = &self.wishes;
-        let mut wanted = wishes.answers(request, self.before);
+        let expected = &self.expected;
+        let mut wanted = expected.answers(request, self.before);
         // A certificate is set aside after a failure, and port 80 then serves its hosts as before.
         if self.is_hindered && wanted == [Answer::Redirect] && old.answer != Answer::Redirect {
             let host = request.host.clone();
@@ -121,7 +121,7 @@ impl Write<'_> {
                 host,
                 ..*request
             };
-            wanted.extend(wishes.answers(&secure, self.before));
+            wanted.extend(expected.answers(&secure, self.before));
         }
         // A pool whose pods have moved is still that of its Service.
         let before = old.answer.services() | old.named.filter(|_| old.is_stale).unwrap_or(0);
@@ -132,7 +132,7 @@ impl Write<'_> {
             UNAVAILABLE if self.before.allowed.is_empty() => true,
             // A route that is refused or frozen does not keep its port closed.
             UNAVAILABLE if old.answer == Answer::Refused => {
-                self.is_hindered || wishes.has_frozen() || new.is_stale
+                self.is_hindered || expected.has_frozen() || new.is_stale
             }
             // A full quota refuses a route until the one that it replaces has gone.
             _ if self.lacks_policies && matches!(self.step, Step::DeletePolicy { .. }) => true,
@@ -153,7 +153,7 @@ impl Write<'_> {
         if is_fine {
             return Ok(());
         }
-        let is_stranger = |it| !wishes.tenants[&it].stays.contains_key(wishes.owner);
+        let is_stranger = |it| !expected.tenants[&it].stays.contains_key(expected.owner);
         let promise = match new.ingress {
             Some(it) if is_stranger(it) && !self.before.serves(it) => 6,
             _ if wanted == [UNAVAILABLE] && new.answer.services() != 0 => 2,
@@ -172,29 +172,29 @@ impl Write<'_> {
 
     /// Whether promise 4 lets a request get 503 on the way to its new route.
     fn may_close(&self, request: &Request, old: Outcome) -> bool {
-        let Some(tenant) = old.ingress.map(|it| &self.wishes.tenants[&it]) else {
+        let Some(tenant) = old.ingress.map(|it| &self.expected.tenants[&it]) else {
             return false;
         };
         let own = ((1 << SERVICES) - 1) << (tenant.namespace() * SERVICES);
-        let mut neighbours = self.wishes.tenants.values();
+        let mut neighbours = self.expected.tenants.values();
         let has_guard = neighbours.any(|it| it.namespace() == tenant.namespace() && it.has_guard());
-        let is_asked_for = tenant.must_be_on(self.wishes.owner)
+        let is_asked_for = tenant.must_be_on(self.expected.owner)
             && tenant.asks_for(request, old.answer.services())
-            && (self.wishes.answers(request, self.before)).contains(&old.answer);
+            && (self.expected.answers(request, self.before)).contains(&old.answer);
         let service = old.answer.services().trailing_zeros() as usize;
         old.answer.services() & own == 0
             || tenant.manifest.auth
-            || self.wishes.may_guard(request, tenant, service)
-            || self.wishes.may_leave_out(tenant, self.before)
+            || self.expected.may_guard(request, tenant, service)
+            || self.expected.may_leave_out(tenant, self.before)
             // A pool is emptied if its guard's route cannot be written.
-            || ((self.is_hindered || self.wishes.has_frozen()) && has_guard)
+            || ((self.is_hindered || self.expected.has_frozen()) && has_guard)
             // So is that of an Ingress which has gone or lost its routes, if they cannot be replaced.
-            || (!is_asked_for && (self.is_hindered || self.wishes.has_frozen()))
+            || (!is_asked_for && (self.is_hindered || self.expected.has_frozen()))
     }
 
-    /// Promise 7: a group keeps its exposure and its address for a member that has what it asked for.
+    /// Promise 7: a group keeps its exposure and its address for an Ingress that has what it asked for.
     fn check_neighbours(&self, world: &World) -> Checked {
-        let (owner, before, after) = (self.wishes.owner, self.before, self.after);
+        let (owner, before, after) = (self.expected.owner, self.before, self.after);
         let keeps_list = |(port, list)| before.allowed.get(port).is_none_or(|old| old == list);
         if owner.ingress().is_some()
             || (before.floating_ip == after.floating_ip && after.allowed.iter().all(keeps_list))
@@ -202,11 +202,11 @@ impl Write<'_> {
             return Ok(());
         }
         let address = before.floating_ip.or(self.observed.summary().unwrap().vip);
-        let content = self.wishes.members().find(|it| {
+        let content = self.expected.ingresses().find(|it| {
             it.is_served_as_asked(owner, before) && world.cluster.address(&it.name) == address
         });
         // What a class sets holds for all.
-        let is_classes = self.wishes.members().any(|it| {
+        let is_classes = self.expected.ingresses().any(|it| {
             it.class.is_some_and(|class| {
                 (class.public && before.floating_ip.is_none())
                     || class
@@ -222,8 +222,8 @@ impl Write<'_> {
 
     /// Promises 8 and 9.
     fn check_addresses(&self, world: &World) -> Checked {
-        let (owner, summary) = (self.wishes.owner, self.observed.summary());
-        let mut bound = self.wishes.members().filter(|it| it.must_be_on(owner));
+        let (owner, summary) = (self.expected.owner, self.observed.summary());
+        let mut bound = self.expected.ingresses().filter(|it| it.must_be_on(owner));
         let find = |id: &Id| world.cloud.floating_ips.iter().find(|it| it.id == *id);
         match self.step {
             Step::DeleteLoadBalancer { .. } if summary.unwrap().status != Status::Error => {
@@ -263,19 +263,19 @@ impl Write<'_> {
     }
 
     fn check_move(&self, ip: &FloatingIp, world: &World) -> Checked {
-        let (owner, class) = (self.wishes.owner, world.cluster.shared);
+        let (owner, class) = (self.expected.owner, world.cluster.shared);
         let is_known = |it: &Tenant| world.cluster.address(&it.name) == Some(ip.address);
         let is_classes = class.exists && class.floating_ip == Some(ip.address);
-        if is_classes && owner.namespace().is_some() && !self.wishes.members().any(is_known) {
+        if is_classes && owner.namespace().is_some() && !self.expected.ingresses().any(is_known) {
             return broken(8, "it is the address of the class's group");
         }
         if ip.port.is_none() {
             return Ok(());
         }
         let status = self.observed.summary().map(|it| it.status);
-        match unanswered(&self.wishes, self.before, |_| true) {
+        match unanswered(&self.expected, self.before, |_| true) {
             _ if status != Some(Status::Active) => broken(8, "the load balancer is not built yet"),
-            Some(request) if !self.wishes.may_be_frozen() => {
+            Some(request) if !self.expected.may_be_frozen() => {
                 broken(8, format!("it moves while {request}"))
             }
             _ => Ok(()),
@@ -311,13 +311,13 @@ pub fn check_attach(world: &World, job: &Job) -> Checked {
 
 /// The first of these requests that is to reach a Service, and does not.
 pub fn unanswered(
-    wishes: &Wishes,
+    expected: &Expected,
     traffic: &Traffic,
     applies: impl Fn(&Request) -> bool,
 ) -> Option<String> {
     let all = REQUESTS.iter().zip(&traffic.outcomes);
     let mut all = all.filter(|(request, _)| applies(request) && request.path == request.normalised);
-    all.find_map(|(request, it)| match wishes.answers(request, traffic)[..] {
+    all.find_map(|(request, it)| match expected.answers(request, traffic)[..] {
         [wanted] if wanted.services() & !it.answer.services() != 0 => {
             Some(format!("{request} gets {}, not {wanted}", it.answer))
         }
@@ -327,18 +327,18 @@ pub fn unanswered(
 
 /// Whether the Ingress is certain to get an address, and shows none of this load balancer.
 pub fn lacks_address(world: &World, tenant: &Tenant, owner: &Owner, traffic: &Traffic) -> bool {
-    let wishes = world.wishes(owner);
-    let may_be_refused = (wishes.members()).any(|it| it.is_public() && it.named(owner).is_some());
+    let expected = world.expected(owner);
+    let may_be_refused = (expected.ingresses()).any(|it| it.is_public() && it.named(owner).is_some());
     tenant.home() == Some(owner)
-        && !wishes.may_leave_out(tenant, traffic)
+        && !expected.may_leave_out(tenant, traffic)
         && (traffic.floating_ip.is_some() || !may_be_refused)
         && !(world.cloud).has_address(world.key(owner), world.cluster.address(&tenant.name))
 }
 
 /// Promise 5, with no quota in the way: all is as it was asked for, unless it is frozen.
 pub fn check_rest(world: &World, owner: &Owner) -> Checked {
-    let (wishes, traffic) = (world.wishes(owner), &world.traffic(owner));
-    if wishes.may_be_frozen() {
+    let (expected, traffic) = (world.expected(owner), &world.traffic(owner));
+    if expected.may_be_frozen() {
         let has_gone = |it: &&Tenant| !it.stays.contains_key(owner) && traffic.serves(it.index);
         return match world.tenants.values().find(has_gone) {
             Some(it) => broken(4, format!("{owner} still serves {}", it.name)),
@@ -346,20 +346,20 @@ pub fn check_rest(world: &World, owner: &Owner) -> Checked {
         };
     }
     let is_frozen = |it: &Tenant| !it.is_ours(&world.cluster);
-    let frozen = wishes.members().filter(|it| is_frozen(it));
+    let frozen = expected.ingresses().filter(|it| is_frozen(it));
     let frozen = frozen.collect_vec();
     let takes = |it: &&Tenant, request: &Request| {
         it.namespace() == request.namespace
             || (owner.namespace().is_some() && it.manifest.default.is_some())
     };
-    let mut lodgers = wishes.members().map(Tenant::namespace).collect_vec();
-    lodgers.dedup();
+    let mut namespaces = expected.ingresses().map(Tenant::namespace).collect_vec();
+    namespaces.dedup();
     for (request, outcome) in REQUESTS.iter().zip(&traffic.outcomes) {
-        let is_idle = outcome.ingress.is_none() && !lodgers.contains(&request.namespace);
+        let is_idle = outcome.ingress.is_none() && !namespaces.contains(&request.namespace);
         if is_idle || frozen.iter().any(|it| takes(it, request)) {
             continue;
         }
-        let wanted = wishes.answers(request, traffic);
+        let wanted = expected.answers(request, traffic);
         if !wanted.contains(&outcome.answer) {
             let (answer, wanted) = (outcome.answer, wanted.iter().join(" or "));
             let how = format!("at rest on {owner}, {request} gets {answer}, not {wanted}");
@@ -367,7 +367,7 @@ pub fn check_rest(world: &World, owner: &Owner) -> Checked {
         }
     }
     let observed = world.cloud.read(world.key(owner), |_| false);
-    for tenant in wishes.members().filter(|it| it.home() == Some(owner)) {
+    for tenant in expected.ingresses().filter(|it| it.home() == Some(owner)) {
         // Its routes follow those of a frozen Ingress that could take the same requests.
         if frozen.iter().any(|it| it.shares_host_with(tenant)) {
             continue;
@@ -375,16 +375,16 @@ pub fn check_rest(world: &World, owner: &Owner) -> Checked {
         if lacks_address(world, tenant, owner, traffic) {
             return broken(5, format!("at rest, {} has no address", tenant.name));
         }
-        if let Some((label, generation)) = tenant.manifest.tls.zip(wishes.certificate(tenant)) {
+        if let Some((label, generation)) = tenant.manifest.tls.zip(expected.certificate(tenant)) {
             let end = format!("{}{label}{generation}", tenant.namespace());
-            if !wishes.may_leave_out(tenant, traffic)
+            if !expected.may_leave_out(tenant, traffic)
                 && !loaded(&observed).any(|it| it.ends_with(&end))
             {
                 return broken(5, format!("at rest, {} lacks its certificate", tenant.name));
             }
         }
     }
-    match observed.summary().filter(|_| lodgers.is_empty()) {
+    match observed.summary().filter(|_| namespaces.is_empty()) {
         Some(_) => broken(9, format!("the load balancer of {owner} is left behind")),
         None => Ok(()),
     }

@@ -176,26 +176,26 @@ fn route<'a>(among: &[&'a Tenant], host: &str, path: &str) -> Option<(&'a Tenant
 }
 
 /// What is asked of one load balancer.
-pub struct Wishes<'a> {
+pub struct Expected<'a> {
     pub owner: &'a Owner,
     pub cluster: &'a Cluster,
     pub tenants: &'a BTreeMap<usize, Tenant>,
 }
 
-impl<'a> Wishes<'a> {
+impl<'a> Expected<'a> {
     /// The Ingresses that may be on it.
-    pub fn members(&self) -> impl Iterator<Item = &'a Tenant> + Clone {
+    pub fn ingresses(&self) -> impl Iterator<Item = &'a Tenant> + Clone {
         (self.tenants.values()).filter(|it| it.stays.contains_key(self.owner))
     }
 
     /// Whether it may be taking only the steps that take away.
     pub fn may_be_frozen(&self) -> bool {
-        let has_tenant = self.members().any(|it| it.home() == Some(self.owner));
+        let has_tenant = self.ingresses().any(|it| it.home() == Some(self.owner));
         self.has_frozen() && !has_tenant
     }
 
     pub fn has_frozen(&self) -> bool {
-        self.members().any(|it| !it.is_ours(self.cluster))
+        self.ingresses().any(|it| !it.is_ours(self.cluster))
     }
 
     /// Whether the load balancer has, or may be about to get, more exposure than the Ingress asks for.
@@ -204,7 +204,7 @@ impl<'a> Wishes<'a> {
             (other.is_public() && !tenant.is_public())
                 || (tenant.allowed().is_some() && other.allowed() != tenant.allowed())
         };
-        (tenant.has_lost_class(self.cluster) || self.members().any(is_wider))
+        (tenant.has_lost_class(self.cluster) || self.ingresses().any(is_wider))
             && !tenant.is_served_as_asked(self.owner, traffic)
     }
 
@@ -268,8 +268,8 @@ impl<'a> Wishes<'a> {
     /// All that the request may get once the load balancer is as it should be. There are several
     /// where an Ingress may have left, may be left out, or awaits a certificate.
     pub fn answers(&self, request: &Request, traffic: &Traffic) -> Vec<Answer> {
-        let members = self.members().sorted_by_key(|it| it.ingress.created);
-        let ways = members.map(|tenant| {
+        let ingresses = self.ingresses().sorted_by_key(|it| it.ingress.created);
+        let ways = ingresses.map(|tenant| {
             let left_out = self.may_leave_out(tenant, traffic);
             let mut ways = vec![Some((tenant, false))];
             ways.extend(left_out.then_some(Some((tenant, true))));

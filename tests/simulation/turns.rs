@@ -50,7 +50,7 @@ impl Waits {
                     tenant.has_guard() || tenant.asks_for(request, it.answer.services())
                 })
         };
-        let breach = is_ordinary.then(|| first_breach(&write.wishes, write.before, is_urgent));
+        let breach = is_ordinary.then(|| first_breach(&write.expected, write.before, is_urgent));
         let breach = breach.flatten();
         if let Some(breach) = breach.as_ref().filter(|_| self.has_yielded) {
             return broken(4, format!("a second ordinary write goes while {breach}"));
@@ -93,21 +93,21 @@ fn is_ordinary(write: &Write, after: &Observed, world: &World) -> bool {
 
 /// What an Ingress of the namespace is waiting for.
 fn wait_of(namespace: usize, write: &Write, world: &World) -> Option<String> {
-    let (wishes, traffic) = (&write.wishes, write.before);
-    let own = wishes.members().filter(|it| it.namespace() == namespace);
+    let (expected, traffic) = (&write.expected, write.before);
+    let own = expected.ingresses().filter(|it| it.namespace() == namespace);
     own.clone().next()?;
     if traffic.allowed.is_empty() || own.clone().any(|it| !it.is_ours(&world.cluster)) {
         return None;
     }
     // A port that is being built, and a floating IP, wait for the routes of all.
     let is_due = |it: &Request| it.namespace == namespace && traffic.allowed.contains_key(&it.port);
-    let is_exposed = traffic.floating_ip.is_some() == wishes.members().any(|it| it.is_public());
+    let is_exposed = traffic.floating_ip.is_some() == expected.ingresses().any(|it| it.is_public());
     let is_built =
-        wishes.members().all(|it| it.manifest.tls.is_none()) || traffic.allowed.len() == 2;
-    let is_named = wishes.members().any(|it| it.named(wishes.owner).is_some());
-    unanswered(wishes, traffic, is_due).or_else(|| {
+        expected.ingresses().all(|it| it.manifest.tls.is_none()) || traffic.allowed.len() == 2;
+    let is_named = expected.ingresses().any(|it| it.named(expected.owner).is_some());
+    unanswered(expected, traffic, is_due).or_else(|| {
         let mut own = own.filter(|_| is_exposed && is_built && !is_named);
-        let waiting = own.find(|it| lacks_address(world, it, wishes.owner, traffic))?;
+        let waiting = own.find(|it| lacks_address(world, it, expected.owner, traffic))?;
         Some(format!("{} has no address", waiting.name))
     })
 }

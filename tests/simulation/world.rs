@@ -16,7 +16,7 @@ use crate::cloud::{self, Cloud, UNLIMITED};
 use crate::cluster::{Class, Cluster, SharedClass};
 use crate::controller::{Controller, RETIRE_AFTER};
 use crate::promises::{self, Write};
-use crate::tenants::{Stay, Tenant, Wishes};
+use crate::tenants::{Stay, Tenant, Expected};
 use crate::traffic::{Answer, Traffic};
 use crate::turns::Waits;
 
@@ -143,8 +143,8 @@ impl World {
         self.keys.iter().find(|(_, it)| *it == key).unwrap().0
     }
 
-    pub fn wishes<'a>(&'a self, owner: &'a Owner) -> Wishes<'a> {
-        Wishes {
+    pub fn expected<'a>(&'a self, owner: &'a Owner) -> Expected<'a> {
+        Expected {
             owner,
             cluster: &self.cluster,
             tenants: &self.tenants,
@@ -252,7 +252,7 @@ impl World {
             Traffic::of(it.load_balancer.as_ref(), address, &self.cluster)
         };
         let write = Write {
-            wishes: self.wishes(owner),
+            expected: self.expected(owner),
             step,
             observed: before,
             before: &traffic(before),
@@ -326,8 +326,8 @@ impl World {
             if watch.failing_until > self.now || watch.sound_at == changes {
                 continue;
             }
-            let (wishes, traffic) = (self.wishes(owner), self.traffic(owner));
-            if let Some(breach) = promises::first_breach(&wishes, &traffic, |_, _| true) {
+            let (expected, traffic) = (self.expected(owner), self.traffic(owner));
+            if let Some(breach) = promises::first_breach(&expected, &traffic, |_, _| true) {
                 return broken(4, format!("{owner} is idle while {breach}"));
             }
             self.watches.get_mut(key).unwrap().sound_at = changes;

@@ -1,4 +1,4 @@
-# The oldest member decides, and every loser is told who won
+# The oldest Ingress decides, and each other gets an event that names it
 ---
 kind: Ingress
 metadata:

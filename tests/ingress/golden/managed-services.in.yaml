@@ -1,4 +1,4 @@
-# A ClusterIP Service gets a twin, if it has a selector
+# A ClusterIP Service gets a managed Service, if it has a selector
 ---
 apiVersion: v1
 kind: Service
@@ -23,7 +23,7 @@ spec:
           - {path: /, pathType: Prefix, backend: {to: web}}
           - {path: /manual, pathType: Prefix, backend: {to: manual}}
           - {path: /direct, pathType: Prefix, backend: {to: direct}}
-# then the twin has its node port
+# then the managed Service has its node port
 ---
 apiVersion: v1
 kind: Service
