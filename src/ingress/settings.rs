@@ -239,7 +239,8 @@ impl<'a, 's> SharedSettings<'a, 's> {
         Some(asked.clone())
     }
 
-    /// The settings of port 443, without the allow-list. `in_force` has the values to keep.
+    /// The settings of both listeners, without the allow-list. Port 80 drops those for TLS later.
+    /// `in_force` has the values to keep.
     pub fn listener(
         &self,
         context: &Context,
@@ -250,7 +251,7 @@ impl<'a, 's> SharedSettings<'a, 's> {
         let is_created = built.is_none_or(|it| it.origin() == Origin::Created);
         let before = in_force.tuning();
         let mut timeout =
-            |field, before| self.tuning(context, Feature::Timeouts, field, before, problems);
+            |field, before| self.tuning(context, Some(Feature::Timeouts), field, before, problems);
         let tuning = Tuning {
             timeout_client_data: timeout(|it| &it.timeout_client_data, before.timeout_client_data),
             timeout_member_data: timeout(|it| &it.timeout_member_data, before.timeout_member_data),
@@ -261,14 +262,14 @@ impl<'a, 's> SharedSettings<'a, 's> {
             timeout_tcp_inspect: timeout(|it| &it.timeout_tcp_inspect, before.timeout_tcp_inspect),
             hsts_max_age: self.tuning(
                 context,
-                Feature::Hsts,
+                Some(Feature::Hsts),
                 |it| &it.hsts_max_age,
                 before.hsts_max_age,
                 problems,
             ),
             tls_versions: self.tuning(
                 context,
-                Feature::TlsVersions,
+                Some(Feature::TlsVersions),
                 |it| &it.tls_versions,
                 before.tls_versions,
                 problems,
@@ -294,20 +295,23 @@ impl<'a, 's> SharedSettings<'a, 's> {
         }
     }
 
-    /// Decides one field of [`Tuning`], which has the value `before` now. An invalid value keeps that.
+    /// Decides one field of [`Tuning`], which has the value `before` now. An invalid value keeps
+    /// that. `feature` is `None` for a field that every release has.
     fn tuning<T: Clone + PartialEq + 'a>(
         &self,
         context: &Context,
-        feature: Feature,
+        feature: Option<Feature>,
         field: Field<T>,
         before: Option<T>,
         problems: &mut Problems,
     ) -> Option<T> {
-        // Without port 443, the fields that only it has are not in force, not even as defaults.
-        let has_field =
-            feature == Feature::Timeouts || context.observed.listener(Port::HTTPS).is_some();
+        // Without port 443, a field for TLS has no value to keep.
+        let is_for_tls = matches!(feature, Some(Feature::Hsts | Feature::TlsVersions));
+        let has_field = !is_for_tls || context.observed.listener(Port::HTTPS).is_some();
         let (by, setting) = self.decide(field, |it| has_field && it == before.as_ref(), problems);
-        check_support(by, field, feature, context, problems)?;
+        feature.map_or(Some(()), |it| {
+            check_support(by, field, it, context, problems)
+        })?;
         setting
             .value()
             .cloned()

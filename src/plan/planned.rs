@@ -185,7 +185,7 @@ pub struct Obstacles {
     pub unrestored: Vec<Name>,
 }
 
-/// A step that the cloud keeps refusing.
+/// A step that failed twice or for a lasting cause, and whose retry is not due yet.
 #[derive(Clone, Debug)]
 pub struct RefusedStep {
     pub key: StepKey,

@@ -120,14 +120,14 @@ impl<'a> Executor<'a> {
     }
 
     /// Checks that the write in flight worked, because a failed write also leaves the load balancer
-    /// ACTIVE. Returns false if there was no such write. `reread` invalidates the children.
+    /// ACTIVE. Returns that write, if there was one. `reread` invalidates the children.
     pub async fn confirm(
         &mut self,
         cloud: &Cloud,
         cache: &mut Cache,
         settled: Settled,
         reread: bool,
-    ) -> Result<bool, Error> {
+    ) -> Result<Option<Planned>, Error> {
         let summary = settled.map_err(Error::Observe)?;
         let ours = cache.observed.summary().map(|summary| &summary.id);
         let in_flight = self.in_flight.take().map(|(planned, _)| planned);
@@ -135,8 +135,9 @@ impl<'a> Executor<'a> {
         let summary = summary.filter(|it| Some(&it.id) == ours);
         let (Some(planned), Some(summary)) = (&in_flight, summary) else {
             cache.invalidate(&[Part::Summary]);
-            let is_delete = |it: Planned| matches!(it.step, Step::DeleteLoadBalancer { .. });
-            return Ok(is_gone && in_flight.is_some_and(is_delete));
+            let is_delete =
+                |it: &Planned| is_gone && matches!(it.step, Step::DeleteLoadBalancer { .. });
+            return Ok(in_flight.filter(is_delete));
         };
         let step = &planned.step;
         let took_effect = summary.status == Status::Active
@@ -161,7 +162,7 @@ impl<'a> Executor<'a> {
         if reread || !is_known {
             cache.invalidate_children();
         }
-        Ok(true)
+        Ok(in_flight)
     }
 
     /// Drops the write in flight, and invalidates whatever the failure may have changed.

@@ -1,4 +1,4 @@
-//! A compiled as text for people to review.
+//! Renders a `Compiled` as text for people to review.
 
 use itertools::Itertools;
 use octavia_ingress_controller::balancer::{

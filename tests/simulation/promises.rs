@@ -15,7 +15,7 @@ use octavia_ingress_controller::balancer::{FloatingIp, Id, Observed, Owner, Port
 
 use crate::cloud::{Job, loaded};
 use crate::cluster::SERVICES;
-use crate::tenants::{Tenant, Expected};
+use crate::tenants::{Expected, Tenant};
 use crate::traffic::{Answer, Outcome, REQUESTS, Request, Traffic, UNAVAILABLE};
 use crate::world::{Checked, World, broken};
 
@@ -30,7 +30,12 @@ pub enum Breach {
     Stale,
 }
 
-fn breach(expected: &Expected, traffic: &Traffic, request: &Request, it: Outcome) -> Option<Breach> {
+fn breach(
+    expected: &Expected,
+    traffic: &Traffic,
+    request: &Request,
+    it: Outcome,
+) -> Option<Breach> {
     if it.is_stale {
         return Some(Breach::Stale);
     }
@@ -44,7 +49,8 @@ fn breach(expected: &Expected, traffic: &Traffic, request: &Request, it: Outcome
     let passes = |(guard, service): (&Tenant, usize)| {
         services & 1 << service != 0 && !guard.is_protected_by(list)
     };
-    if is_here && (!tenant.is_protected_by(list) || expected.guard_of(request).is_some_and(passes)) {
+    if is_here && (!tenant.is_protected_by(list) || expected.guard_of(request).is_some_and(passes))
+    {
         return Some(Breach::Unguarded);
     }
     let is_internal = !tenant.is_public() && !tenant.has_lost_class(expected.cluster);
@@ -317,18 +323,21 @@ pub fn unanswered(
 ) -> Option<String> {
     let all = REQUESTS.iter().zip(&traffic.outcomes);
     let mut all = all.filter(|(request, _)| applies(request) && request.path == request.normalised);
-    all.find_map(|(request, it)| match expected.answers(request, traffic)[..] {
-        [wanted] if wanted.services() & !it.answer.services() != 0 => {
-            Some(format!("{request} gets {}, not {wanted}", it.answer))
-        }
-        _ => None,
-    })
+    all.find_map(
+        |(request, it)| match expected.answers(request, traffic)[..] {
+            [wanted] if wanted.services() & !it.answer.services() != 0 => {
+                Some(format!("{request} gets {}, not {wanted}", it.answer))
+            }
+            _ => None,
+        },
+    )
 }
 
 /// Whether the Ingress is certain to get an address, and shows none of this load balancer.
 pub fn lacks_address(world: &World, tenant: &Tenant, owner: &Owner, traffic: &Traffic) -> bool {
     let expected = world.expected(owner);
-    let may_be_refused = (expected.ingresses()).any(|it| it.is_public() && it.named(owner).is_some());
+    let may_be_refused =
+        (expected.ingresses()).any(|it| it.is_public() && it.named(owner).is_some());
     tenant.home() == Some(owner)
         && !expected.may_leave_out(tenant, traffic)
         && (traffic.floating_ip.is_some() || !may_be_refused)

@@ -94,7 +94,9 @@ fn is_ordinary(write: &Write, after: &Observed, world: &World) -> bool {
 /// What an Ingress of the namespace is waiting for.
 fn wait_of(namespace: usize, write: &Write, world: &World) -> Option<String> {
     let (expected, traffic) = (&write.expected, write.before);
-    let own = expected.ingresses().filter(|it| it.namespace() == namespace);
+    let own = expected
+        .ingresses()
+        .filter(|it| it.namespace() == namespace);
     own.clone().next()?;
     if traffic.allowed.is_empty() || own.clone().any(|it| !it.is_ours(&world.cluster)) {
         return None;
@@ -104,7 +106,9 @@ fn wait_of(namespace: usize, write: &Write, world: &World) -> Option<String> {
     let is_exposed = traffic.floating_ip.is_some() == expected.ingresses().any(|it| it.is_public());
     let is_built =
         expected.ingresses().all(|it| it.manifest.tls.is_none()) || traffic.allowed.len() == 2;
-    let is_named = expected.ingresses().any(|it| it.named(expected.owner).is_some());
+    let is_named = expected
+        .ingresses()
+        .any(|it| it.named(expected.owner).is_some());
     unanswered(expected, traffic, is_due).or_else(|| {
         let mut own = own.filter(|_| is_exposed && is_built && !is_named);
         let waiting = own.find(|it| lacks_address(world, it, expected.owner, traffic))?;

@@ -16,7 +16,7 @@ use crate::cloud::{self, Cloud, UNLIMITED};
 use crate::cluster::{Class, Cluster, SharedClass};
 use crate::controller::{Controller, RETIRE_AFTER};
 use crate::promises::{self, Write};
-use crate::tenants::{Stay, Tenant, Expected};
+use crate::tenants::{Expected, Stay, Tenant};
 use crate::traffic::{Answer, Traffic};
 use crate::turns::Waits;
 

@@ -47,7 +47,7 @@ enum Next {
     /// Wait until this load balancer is no longer pending, or until a retry is due.
     Octavia(Box<Summary>, Option<Instant>),
     /// Wait for the next resync, or until a retry is due.
-    Resync(Option<Instant>),
+    Idle(Option<Instant>),
     /// End the worker. Nothing is left in the cloud or in the cluster.
     Exit,
 }
@@ -118,7 +118,7 @@ impl<'a> Worker<'a> {
                 self.record_failure(&inputs, None, &error);
                 Next::Replan
             });
-            self.update_gauges(!matches!(next, Next::Resync(None)));
+            self.update_gauges(!matches!(next, Next::Idle(None)));
             if matches!(next, Next::Exit) {
                 return;
             }

@@ -89,7 +89,7 @@ impl Worker<'_> {
     /// Fills the cache. Returns `None` if the round can go on to plan.
     async fn read(&mut self, inputs: &Inputs) -> Result<Option<Next>, Error> {
         if let Some(retry) = self.failures.retry_at(&FailureKey::Cloud, Instant::now()) {
-            return Ok(Some(Next::Resync(Some(retry))));
+            return Ok(Some(Next::Idle(Some(retry))));
         }
         let (cloud, background) = (self.cloud(), self.edited_at.is_none());
         let lookup = Lookup::new(&self.reconciler.identity, &self.key, inputs);
@@ -158,7 +158,7 @@ impl Worker<'_> {
         if deletes && self.reconciler.is_needed(&self.key, inputs).await? {
             debug!("keeping the load balancer, because an Ingress may still need it");
             // The round ends before the security group is synced, so the group loses nothing.
-            return Ok(Some(Next::Resync(None)));
+            return Ok(Some(Next::Idle(None)));
         }
         Ok(None)
     }
@@ -216,7 +216,7 @@ impl Worker<'_> {
         }
         self.edited_at = None;
         if retry.is_some() {
-            return Next::Resync(retry);
+            return Next::Idle(retry);
         }
         self.failures.clear(&FailureKey::Cloud);
         let outcome = match std::mem::take(&mut self.wrote) {
@@ -226,7 +226,7 @@ impl Worker<'_> {
         self.reconciler.metrics.reconciled(outcome);
         match decision.mode {
             Mode::Remove if inputs.assignment.is_none() => Next::Exit,
-            _ => Next::Resync(None),
+            _ => Next::Idle(None),
         }
     }
 }

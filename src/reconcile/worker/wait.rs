@@ -9,6 +9,7 @@ use tokio::time::{Sleep, sleep_until};
 use super::{Next, Worker};
 use crate::balancer::Summary;
 use crate::metrics::Outcome;
+use crate::reconcile::cache::Part;
 use crate::reconcile::poller::Settled;
 use crate::reconcile::{Error, Inputs, Warning, events};
 
@@ -28,13 +29,17 @@ impl Worker<'_> {
                 _ = edits.changed() => {}
                 () = sleep_until(until.into()) => self.cache.expire(),
             },
-            Next::Resync(retry) => {
+            Next::Idle(retry) => {
                 let is_resync = tokio::select! {
                     _ = edits.changed() => false,
                     Some(()) = timer(retry) => false,
                     Ok(()) = self.listings.changed() => true,
                 };
                 self.cache.expire();
+                // No step can be sent to make the next round read, and the object may have appeared.
+                if self.failures.has_lost_create(Instant::now()) {
+                    self.cache.invalidate(&Part::ALL);
+                }
                 if is_resync {
                     self.apply_listing(inputs);
                     self.grace.follow(inputs, inputs, Instant::now());
@@ -60,10 +65,10 @@ impl Worker<'_> {
         // A create whose answer was lost may have taken effect meanwhile.
         let (cloud, reread) = (self.cloud(), self.failures.has_lost_create(Instant::now()));
         let confirmed = (self.executor).confirm(&cloud, &mut self.cache, settled, reread);
-        match (confirmed.await, planned) {
-            (Ok(true), Some(planned)) => self.record_success(&planned),
-            (Ok(_), _) => {}
-            (Err(error), planned) => {
+        match confirmed.await {
+            Ok(Some(done)) => self.record_success(&done),
+            Ok(None) => {}
+            Err(error) => {
                 // Any other error is a failed read, which says nothing about the step.
                 let step = planned.filter(|_| matches!(error, Error::Confirm { .. }));
                 self.record_failure(inputs, step.as_ref(), &error);

@@ -25,7 +25,8 @@ const MEMORY: Duration = Duration::from_secs(1800);
 /// Identifies something that can fail, and that has a backoff of its own.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum FailureKey {
-    /// Reads of the cloud, or different writes that fail in a row.
+    /// The whole load balancer, which pauses after a failed read and after a step's first failure
+    /// that is not lasting.
     Cloud,
     /// A step, with its source.
     Step(StepKey, Option<Name>),
@@ -74,7 +75,7 @@ pub struct Fault {
     pub cause: Cause,
     /// The error's text, for events and logs. No decision depends on it.
     pub message: String,
-    /// The shortest pause that the service asked for, or that it took to not answer.
+    /// The least pause before a retry: `Retry-After`, or how long an unanswered call took.
     pub pause: Duration,
 }
 
@@ -92,7 +93,7 @@ struct Failure {
 pub struct Failures {
     by_key: HashMap<FailureKey, Failure>,
     /// True if the next load balancer is to be built step by step.
-    populated_create: bool,
+    builds_step_by_step: bool,
     /// The seed of the jitter, which keeps load balancers from all retrying at once.
     seed: u64,
 }
@@ -135,8 +136,8 @@ impl Failures {
         now: Instant,
     ) -> bool {
         let key = FailureKey::of(planned);
-        let is_exhausted = self.count(&key) >= ATTEMPTS;
-        if self.refuse_populated_create(&planned.step, &fault.cause, is_exhausted) {
+        let has_failed_twice = self.count(&key) >= ATTEMPTS;
+        if self.refuse_populated_create(&planned.step, &fault.cause, has_failed_twice) {
             return false;
         }
         let blamed =
@@ -161,7 +162,7 @@ impl Failures {
             fault.pause = Duration::ZERO;
             self.add(FailureKey::Cloud, &fault, now);
         }
-        is_exhausted || fault.cause != Cause::Raced
+        has_failed_twice || fault.cause != Cause::Raced
     }
 
     /// Notes a step that the cloud has carried out.
@@ -206,7 +207,7 @@ impl Failures {
     /// Notes that the load balancer answers, so that its next failure is a new one.
     pub fn serving(&mut self) {
         self.clear(&FailureKey::Rebuild);
-        self.populated_create = false;
+        self.builds_step_by_step = false;
     }
 
     /// Retries at once the failures that an edit of these sources may have fixed. Any edit ends the
@@ -238,16 +239,16 @@ impl Failures {
 
     /// Whether a create whose answer was lost may still take effect.
     pub fn has_lost_create(&self, now: Instant) -> bool {
-        self.pending(now).any(|(_, failure)| failure.may_double)
+        self.not_yet_due(now).any(|(_, failure)| failure.may_double)
     }
 
     pub fn refuses_populated_create(&self) -> bool {
-        self.populated_create
+        self.builds_step_by_step
     }
 
     /// The steps that the plan has to go around.
     pub fn refused_steps(&self, now: Instant) -> Vec<RefusedStep> {
-        let exhausted = self.pending(now).filter(|(_, it)| it.is_exhausted());
+        let exhausted = self.not_yet_due(now).filter(|(_, it)| it.is_exhausted());
         let refused = exhausted.filter_map(|(key, failure)| match key {
             FailureKey::Step(step, source) => Some(RefusedStep {
                 key: step.clone(),
@@ -273,16 +274,23 @@ impl Failures {
         // A quota that refused one step blocks others too.
         let is_blocked = (plan.steps.iter()).any(|it| it.readiness == Readiness::Blocked);
         let is_planned = |key: &StepKey| is_blocked || plan.steps.iter().any(|it| it.key == *key);
-        let retries = self.pending(now).filter_map(|(key, failure)| match key {
-            FailureKey::Step(step, _) if !is_planned(step) => None,
-            _ if failure.may_double => Some(failure.retry_at.min(now + LOOK_AGAIN)),
-            _ => Some(failure.retry_at),
-        });
+        let retries = self
+            .not_yet_due(now)
+            .filter_map(|(key, failure)| match key {
+                FailureKey::Step(step, _) if !is_planned(step) => None,
+                _ if failure.may_double => Some(failure.retry_at.min(now + LOOK_AGAIN)),
+                _ => Some(failure.retry_at),
+            });
         retries.min()
     }
 
     /// Switches to building step by step if that may help. Returns true if it settles the failure.
-    fn refuse_populated_create(&mut self, step: &Step, cause: &Cause, is_exhausted: bool) -> bool {
+    fn refuse_populated_create(
+        &mut self,
+        step: &Step,
+        cause: &Cause,
+        has_failed_twice: bool,
+    ) -> bool {
         let Step::CreateLoadBalancer { tree, .. } = step else {
             return false;
         };
@@ -290,16 +298,16 @@ impl Failures {
         let is_shared = !tree.pools.iter().filter_map(Pool::source).all_equal();
         match cause {
             // Some clouds fail only at populated creates, so every other try goes step by step.
-            Cause::NotCarriedOut => self.populated_create ^= true,
+            Cause::NotCarriedOut => self.builds_step_by_step ^= true,
             // Some providers answer a populated create with a plain 500.
-            Cause::OutcomeUnknown { server_error } if is_populated && is_exhausted => {
-                self.populated_create = *server_error
+            Cause::OutcomeUnknown { server_error } if is_populated && has_failed_twice => {
+                self.builds_step_by_step = *server_error
             }
             // Only single steps show which source asks for too much.
             Cause::Invalid | Cause::Quota
                 if is_shared || (is_populated && *cause == Cause::Invalid) =>
             {
-                self.populated_create = true;
+                self.builds_step_by_step = true;
                 return true;
             }
             _ => {}
@@ -312,7 +320,7 @@ impl Failures {
     }
 
     /// The failures whose retry is not due yet.
-    fn pending(&self, now: Instant) -> impl Iterator<Item = (&FailureKey, &Failure)> {
+    fn not_yet_due(&self, now: Instant) -> impl Iterator<Item = (&FailureKey, &Failure)> {
         self.by_key.iter().filter(move |(_, it)| it.retry_at > now)
     }
 
