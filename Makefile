@@ -4,7 +4,8 @@ KILLS ?= 200
 FAULTS ?= 1000
 TOOLS := target/python-tools
 
-.PHONY: build demo demo-stop test test-upgrade lab scenarios soak bench lint
+.PHONY: build demo demo-stop lab scenarios soak bench lint
+.PHONY: test test-current test-pike test-extensions test-endurance test-packaging test-upgrade
 
 build:
 	cargo build --release --locked
@@ -18,7 +19,13 @@ demo-stop:
 # The lab comes first because it also installs the C compiler that the build needs.
 test: lab
 	cargo test --locked
-	integration/scenarios.sh
+	$(MAKE) --jobs=2 --keep-going test-current test-pike test-packaging test-extensions
+
+# Each lab waits much of the time, so `make test` runs two of these at once, the longest first.
+test-current test-pike test-extensions test-endurance:
+	integration/scenarios.sh --fresh $(@:test-%=%)
+
+test-packaging:
 	.ci/packaging
 
 test-upgrade:
@@ -47,6 +54,7 @@ lint: $(TOOLS)/bin/mypy
 	$(TOOLS)/bin/ruff format --check
 	$(TOOLS)/bin/ruff check
 	$(TOOLS)/bin/mypy
+	python3 .ci/imports.py
 
 $(TOOLS)/bin/mypy:
 	python3 -m venv $(TOOLS)

@@ -1,6 +1,7 @@
 """Fails if files under src/ import each other in a circle, or a module imports one above it.
 
-An import counts for the file that defines the item, whichever module re-exports it. Tests are left out.
+An import counts for the file that defines the item, whichever module re-exports it.
+Tests are left out.
 """
 
 import re
@@ -53,7 +54,9 @@ def absolute(path: str, module: Item) -> Item:
 def main() -> None:
     paths = [path for path in SOURCE.rglob("*.rs") if "tests" not in module_of(path)]
     code = {
-        module_of(path): re.sub(r"//.*|#\[cfg\(test\)\]\s*mod tests \{[\s\S]*", "", path.read_text())
+        module_of(path): re.sub(
+            r"//.*|#\[cfg\(test\)\]\s*mod tests \{[\s\S]*", "", path.read_text()
+        )
         for path in paths
     }
     imports = {

@@ -9,13 +9,13 @@ use itertools::Itertools;
 use crate::harness::{Call, lab};
 
 /// By id, the times that each load balancer was pending, in seconds since 1970.
-pub struct Spells(HashMap<String, Vec<Range<f64>>>);
+pub struct BusyPeriods(HashMap<String, Vec<Range<f64>>>);
 
 /// The cloud's own time for a load balancer, in seconds.
 #[derive(Clone, Copy, Default)]
 pub struct Floor {
     pub busy: f64,
-    /// Before that, while Octavia's API worked through the writes to other load balancers.
+    /// The time before that, in which Octavia's API worked on writes to other load balancers.
     pub queued: f64,
 }
 
@@ -42,8 +42,8 @@ pub async fn is_any_pending() -> bool {
     !lab().sql(query).await.trim().is_empty()
 }
 
-impl Spells {
-    /// Those that began in `window`, cut off at its end.
+impl BusyPeriods {
+    /// Reads the busy periods that began in `window`, cut off at its end.
     pub async fn within(window: &Range<f64>) -> Self {
         let Range { start, end } = *window;
         let query = format!(
@@ -54,23 +54,27 @@ impl Spells {
             let (id, status, at) = row.split('\t').collect_tuple().unwrap();
             (id, (status.starts_with("PENDING"), at.parse().unwrap()))
         });
-        let spells = changes.into_group_map().into_iter().map(|(id, changes)| {
+        let periods = changes.into_group_map().into_iter().map(|(id, changes)| {
             let pairs = changes.into_iter().chain([(false, end)]).tuple_windows();
-            let spell = |((pending, from), (_, to)): ((bool, f64), _)| pending.then_some(from..to);
-            (id.to_owned(), pairs.filter_map(spell).collect())
+            let period = |((pending, from), (_, to)): ((bool, f64), _)| pending.then_some(from..to);
+            (id.to_owned(), pairs.filter_map(period).collect())
         });
-        Self(spells.collect())
+        Self(periods.collect())
     }
 
     pub fn all(&self) -> impl Iterator<Item = (&String, &Range<f64>)> {
-        (self.0.iter()).flat_map(|(id, spells)| spells.iter().map(move |spell| (id, spell)))
+        (self.0.iter()).flat_map(|(id, periods)| periods.iter().map(move |period| (id, period)))
     }
 
-    /// Of the load balancer that Octavia kept waiting longest for its first `needed` writes.
+    /// Returns the longest time that Octavia took for one load balancer's first `needed` writes.
     pub fn floor(&self, needed: usize, writes: &[Call]) -> Floor {
-        let floor = |spells: &Vec<Range<f64>>| Floor {
-            busy: spells.iter().take(needed).map(|it| it.end - it.start).sum(),
-            queued: match spells.first() {
+        let floor = |periods: &Vec<Range<f64>>| Floor {
+            busy: periods
+                .iter()
+                .take(needed)
+                .map(|it| it.end - it.start)
+                .sum(),
+            queued: match periods.first() {
                 Some(first) if self.0.len() > 1 => answering(writes, first.start),
                 _ => 0.0,
             },
@@ -81,12 +85,15 @@ impl Spells {
             .unwrap_or_default()
     }
 
-    /// The most polls, for whichever load balancer, in one spell, with the one that finds it over.
+    /// Returns the most polls in any one busy period, including the poll that finds it over.
     pub fn most_polls(&self, reads: &[Call]) -> usize {
         let polls = reads.iter().filter(|call| self.is_poll(call)).collect_vec();
         let count =
-            |spell: &Range<f64>| polls.iter().filter(|it| spell.contains(&it.time)).count() + 1;
-        self.all().map(|(_, spell)| count(spell)).max().unwrap_or(0)
+            |period: &Range<f64>| polls.iter().filter(|it| period.contains(&it.time)).count() + 1;
+        self.all()
+            .map(|(_, period)| count(period))
+            .max()
+            .unwrap_or(0)
     }
 
     /// A list of all load balancers, or a read of one that is pending.
@@ -94,7 +101,7 @@ impl Spells {
         let named = self.0.iter().find(|(id, _)| call.path.contains(*id));
         call.is_on("loadbalancers")
             && match named {
-                Some((_, spells)) => spells.iter().any(|spell| spell.contains(&call.time)),
+                Some((_, periods)) => periods.iter().any(|period| period.contains(&call.time)),
                 None => !["?id=", "&id=", "name="]
                     .iter()
                     .any(|filter| call.path.contains(filter)),

@@ -37,7 +37,7 @@ struct Options {
     /// Has the controller manage a security group
     #[arg(long)]
     security_groups: bool,
-    /// Prints each call and each busy spell of a workload, to show where its time goes
+    /// Prints each call and each busy period of a workload, to show where its time goes
     #[arg(long)]
     trace: bool,
     /// The large size of each wide case, which also runs at a tenth of it

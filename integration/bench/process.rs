@@ -8,7 +8,7 @@ const MIB: f64 = 1024.0 * 1024.0;
 pub struct Process(pub u32);
 
 impl Process {
-    /// Of the threads that are alive. Clock ticks would be too coarse.
+    /// Returns the CPU time of the live threads. Clock ticks would be too coarse.
     pub fn cpu(&self) -> Duration {
         let threads = fs::read_dir(format!("/proc/{}/task", self.0)).unwrap();
         let stats =
@@ -28,7 +28,7 @@ impl Process {
     }
 }
 
-/// Over the last minute.
+/// Returns the load average of the last minute.
 pub fn load_average() -> f64 {
     first_number(&fs::read_to_string("/proc/loadavg").unwrap())
 }

@@ -21,13 +21,13 @@ pub struct Timing {
     /// `None` if the answer never came.
     pub seconds: Option<f64>,
     pub floor: Floor,
-    /// To Octavia.
+    /// The writes to Octavia.
     pub writes: usize,
-    /// After the answer, until the controller is at rest.
+    /// The writes after the answer, until the controller is at rest.
     pub later_writes: usize,
-    /// From Octavia, Neutron and Barbican, polls included.
+    /// The reads from Octavia, Neutron and Barbican, polls included.
     pub reads: usize,
-    /// The most that one write saw.
+    /// The most polls that one write needed.
     pub polls: usize,
     pub cpu: Duration,
     pub peak_mib: f64,
@@ -67,7 +67,7 @@ impl Target {
         }
     }
 
-    /// It may add a monitor, or rename a pool, once it answers.
+    /// Also allows a new monitor or a renamed pool after the first answer.
     pub fn and_tidying(self) -> Self {
         Self {
             later_writes: 1,
@@ -94,7 +94,7 @@ impl Target {
         missed.map(|(part, _)| part).collect()
     }
 
-    /// On a busy machine the floor decides, so the time is told and fails nothing.
+    /// On a busy machine the floor decides, so the time is printed and fails nothing.
     fn in_words(self, timing: &Timing, scaled: bool) -> String {
         match self.seconds.zip(timing.seconds) {
             _ if scaled => "the writes".into(),

@@ -10,19 +10,19 @@ use futures::future::join_all;
 use tokio::time::{sleep, timeout};
 
 use crate::Options;
-use crate::busy::{self, Spells};
+use crate::busy::{self, BusyPeriods};
 use crate::harness::*;
 use crate::process::Process;
 use crate::report::Timing;
 use crate::trace;
 
-/// The only one that the Go controller serves.
+/// The only class that the Go controller serves.
 const CLASS: &str = "openstack";
 const LAB_NODES: usize = 3;
 const CREATE_DELAY: f64 = 56.0;
 const CHANGE_DELAY: f64 = 4.0;
 
-/// The grain of the times.
+/// The pause between probes, which limits the precision of the times.
 const PROBE_INTERVAL: Duration = Duration::from_millis(50);
 /// A controller that makes no call for this long, with nothing pending, is at rest.
 const QUIET: Duration = Duration::from_secs(2);
@@ -31,7 +31,7 @@ const START_TIME: Duration = Duration::from_secs(10);
 const SERVERS: [Server; 3] = [Server::Octavia, Server::Neutron, Server::Barbican];
 
 pub struct Rig<'a> {
-    // Before the scenario, so that it is gone when the clean-up starts.
+    // This field comes before the scenario, so that the controller is gone when the clean-up starts.
     pub controller: Controller,
     pub config: Config,
     scenario: Scenario,
@@ -102,7 +102,7 @@ impl<'a> Rig<'a> {
         }
     }
 
-    /// The result returns the controller's calls since now.
+    /// Returns a function that lists the controller's calls since now.
     pub fn cloud_calls(&self) -> impl Fn() -> Vec<Call> + use<> {
         let logs = SERVERS.map(|server| self.calls(server));
         move || logs.iter().flat_map(AccessLog::all).collect()
@@ -123,23 +123,23 @@ impl<'a> Rig<'a> {
             self.rest().await;
         }
 
-        let (mut calls, spells) = (calls(), Spells::within(&window).await);
+        let (mut calls, periods) = (calls(), BusyPeriods::within(&window).await);
         let is_octavia_write = |call: &&Call| call.is_write() && call.path.contains("/lbaas/");
         // Tidying starts within milliseconds of the answer, which is less than a probe can tell.
         let (writes, later): (Vec<_>, Vec<_>) = (calls.iter().filter(is_octavia_write).cloned())
             .partition(|call| call.time < self.last_miss.get());
         calls.retain(|call| window.contains(&call.time));
         if self.options.trace {
-            trace::print(window.start, &calls, &spells);
+            trace::print(window.start, &calls, &periods);
         }
         calls.retain(|call| !call.is_write());
         Timing {
             seconds: served.ok().map(|()| window.end - window.start),
-            floor: spells.floor(needed, &writes),
+            floor: periods.floor(needed, &writes),
             writes: writes.len(),
             later_writes: later.len(),
             reads: calls.len(),
-            polls: spells.most_polls(&calls),
+            polls: periods.most_polls(&calls),
             cpu,
             peak_mib,
         }
@@ -148,7 +148,7 @@ impl<'a> Rig<'a> {
     pub async fn kubectl_apply(&self, objects: impl IntoIterator<Item = Value>) {
         let list = json!({"apiVersion": "v1", "kind": "List", "items": Value::from_iter(objects)});
         let file = self.file("applied.json", list.to_string());
-        // Without the schemas, which take kubectl longer to read than the controller takes to react.
+        // These flags skip the schemas, which take kubectl longer to read than the controller takes to react.
         let flags = ["--validate=false", "--openapi-patch=false"];
         self.kubectl(&[&["apply", "-f", &file], &flags[..]].concat())
             .await;
@@ -243,7 +243,7 @@ impl<'a> Rig<'a> {
         numbers.map(node).collect()
     }
 
-    /// For more objects than kubectl is quick with.
+    /// Applies objects through the API, as kubectl is slow with many.
     pub async fn apply_all(&self, objects: impl IntoIterator<Item = Value>) {
         let apply = async |object| drop(self.apply(&object).await);
         futures::stream::iter(objects)

@@ -1,15 +1,15 @@
-//! One workload's calls and busy spells, on one time line.
+//! One workload's calls and busy periods, on one time line.
 
 use itertools::Itertools;
 
-use crate::busy::Spells;
+use crate::busy::BusyPeriods;
 use crate::harness::Call;
 
-pub fn print(start: f64, calls: &[Call], spells: &Spells) {
+pub fn print(start: f64, calls: &[Call], periods: &BusyPeriods) {
     let calls = (calls.iter()).map(|call| (call.time..call.answered(), call.summary()));
-    let spells = (spells.all()).map(|(id, spell)| (spell.clone(), format!("busy: {id}")));
+    let periods = (periods.all()).map(|(id, period)| (period.clone(), format!("busy: {id}")));
     for (when, what) in calls
-        .chain(spells)
+        .chain(periods)
         .sorted_by(|a, b| a.0.start.total_cmp(&b.0.start))
     {
         eprintln!(

@@ -102,14 +102,14 @@ pub async fn ten_ingresses(options: &Options, report: &mut Report) {
 
 pub async fn group(options: &Options, report: &mut Report) {
     let rig = Rig::start(options).await;
-    let member = |name| {
+    let in_group = |name| {
         let app = rig.app(name, name);
         let ingress = app.ingress.annotate("group", "shared");
         [App { ingress, ..app }]
     };
-    rig.deploy(&member("first")).await;
+    rig.deploy(&in_group("first")).await;
     rig.slow_down().await;
-    let timing = rig.time(4, rig.deploy(&member("second"))).await;
+    let timing = rig.time(4, rig.deploy(&in_group("second"))).await;
     report.timing(
         "One more application",
         &timing,

@@ -9,7 +9,7 @@ pub const ALLOW: &str = "whitelist-source-range";
 pub const FRIEND: &str = "10.99.0.7";
 pub const STRANGER: &str = "10.99.0.200";
 
-/// The real Octavia, with a version document that ends at 2.`minor`.
+/// Starts a proxy that shows the real Octavia with a version document that ends at 2.`minor`.
 async fn octavia_up_to(minor: u16) -> Proxy {
     let proxy = Proxy::start(Server::Octavia).await;
     let older = Fault::rewrite(move |answer| {
@@ -22,7 +22,7 @@ async fn octavia_up_to(minor: u16) -> Proxy {
     proxy
 }
 
-/// Creates an Ingress for `FRIEND` alone, while a stranger knocks from the moment there is a VIP.
+/// Creates an Ingress that allows only `FRIEND`. `STRANGER` sends requests as soon as there is a VIP.
 async fn create_guarded(s: &Scenario) -> (Ingress, Request, Traffic) {
     s.services(&["web"]).await;
     let ingress = s.ingress("web").route("web.test", "/", "web");
@@ -48,6 +48,7 @@ async fn an_allow_list_holds_from_the_create_on_and_through_a_typo() {
     let friend = from(FRIEND).steadily().await;
     assert_eq!(from("10.99.0.17").outcome().await, "web");
 
+    s.phase("a typo keeps the list");
     let mistyped = ingress.clone().annotate(ALLOW, "10.99.0.0/244");
     s.apply(&mistyped.route("new.test", "/", "web")).await;
     s.event(&ingress, &["InvalidAnnotation", "10.99.0.0/244"])
@@ -56,15 +57,18 @@ async fn an_allow_list_holds_from_the_create_on_and_through_a_typo() {
     let new_route = address.http("new.test", "/").from(FRIEND);
     new_route.reaches("web").await;
 
+    s.phase("narrow the list");
     s.apply(&ingress.clone().annotate(ALLOW, FRIEND)).await;
     from("10.99.0.17").becomes_unreachable().await;
     assert_eq!(stranger.stop().await.phases(), [Outcome::Unreachable]);
+
+    s.phase("remove the list");
     let open = ingress.without(ALLOW);
     s.apply(&open).await;
     from(STRANGER).reaches("web").await;
     friend.stop().await.assert_only(&["web"]);
 
-    // With no list to fall back on, a typo closes the routes.
+    s.phase("with no list to keep, a typo closes the routes");
     s.apply(&open.clone().annotate(ALLOW, "10.99.0.7;")).await;
     s.event(&open, &["RoutesClosed", "allow-list"]).await;
     from(STRANGER).answers(503).await;

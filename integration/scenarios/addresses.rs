@@ -77,19 +77,25 @@ async fn the_address_changes_in_every_direction_in_every_lab() {
     let own = allocate(&s, "the shop's", &Value::Null).await;
     let spare = allocate(&s, "", &Value::Null).await;
 
+    s.phase("internal to allocated, and back");
     let first = moves(&s, &public(&internal)).await;
     assert!(![own, spare].contains(&first));
     assert_eq!(moves(&s, &internal).await, vip);
     first.http("web.test", "/").becomes_unreachable().await;
     released(&s, first).await;
 
+    s.phase("one named address to another");
     assert_eq!(moves(&s, &public_at(&internal, own)).await, own);
     assert_eq!(moves(&s, &public_at(&internal, spare)).await, spare);
     assert_held_and_detached(&s, own).await;
+
+    s.phase("named to allocated, and back");
     let second = moves(&s, &public(&internal)).await;
     assert!(![own, spare].contains(&second));
     assert_eq!(moves(&s, &public_at(&internal, own)).await, own);
     released(&s, second).await;
+
+    s.phase("internal overrides a named address, also through a typo");
     let hidden = public_at(&internal, own).annotate("internal", "True");
     assert_eq!(moves(&s, &hidden).await, vip);
     own.http("web.test", "/").becomes_unreachable().await;
@@ -98,6 +104,7 @@ async fn the_address_changes_in_every_direction_in_every_lab() {
     s.event(&internal, &["InvalidAnnotation", "flase"]).await;
     assert_held_and_detached(&s, own).await;
 
+    s.phase("keep-floatingip");
     let keeping = |ingress: &Ingress| ingress.clone().annotate("keep-floatingip", "true");
     let kept = moves(&s, &keeping(&public(&internal))).await;
     assert_eq!(moves(&s, &keeping(&internal)).await, vip);
@@ -108,6 +115,8 @@ async fn the_address_changes_in_every_direction_in_every_lab() {
 
     traffic.stop().await.assert_only(&["web"]);
     assert_eq!(octavia.writes(), [""; 0]);
+
+    s.phase("deletion leaves the named addresses");
     delete(&s, &internal).await;
     for (address, description) in [(own, "the shop's"), (spare, "")] {
         let ip = assert_held_and_detached(&s, address).await;

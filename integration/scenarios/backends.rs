@@ -71,6 +71,7 @@ async fn a_dead_node_leaves_the_rotation_and_a_dead_pool_is_reported() {
     };
     web.spreads_over(&[&a.name, &b.name]).await;
 
+    s.phase("one node dies");
     let port = s.node_port("web").await;
     let kill = |node: &Node| lab().refuse(SocketAddr::new(node.addresses[0], port));
     let a_is_dead = kill(&a);
@@ -82,6 +83,7 @@ async fn a_dead_node_leaves_the_rotation_and_a_dead_pool_is_reported() {
     let events = s.events(&ingress).await;
     assert!(events.iter().all(|event| !event.warning), "{events:#?}");
 
+    s.phase("both nodes die, and come back");
     let b_is_dead = kill(&b);
     let event = s.event(&ingress, &["MembersDown", "web:80"]).await;
     assert!(event.warning);
@@ -90,6 +92,7 @@ async fn a_dead_node_leaves_the_rotation_and_a_dead_pool_is_reported() {
     web.spreads_over(&[&a.name, &b.name]).await;
     assert_eq!(monitors().await, [json!(["TCP", null])]);
 
+    s.phase("change the health check, and turn it off");
     let traffic = web.steadily().await;
     let by_http = ingress
         .annotate("health-check", "http")
@@ -124,16 +127,17 @@ async fn traffic_follows_the_ready_pods_in_every_lab() {
         s.pod("stock", "node-2").await,
     );
     s.set_pod_ready(&new, false).await;
-    let member = |name: &str| {
+    let in_group = |name: &str| {
         let host = format!("{name}.test");
         s.ingress(name)
             .annotate("group", "all")
             .route(&host, "/", name)
     };
 
-    s.apply(&member("plain")).await;
-    s.apply(&member("stock")).await;
-    let address = s.address(&member("stock")).await;
+    s.phase("a ClusterIP Service needs a target type");
+    s.apply(&in_group("plain")).await;
+    s.apply(&in_group("stock")).await;
+    let address = s.address(&in_group("stock")).await;
     let (stock, local) = (
         address.http("stock.test", "/"),
         address.http("local.test", "/"),
@@ -145,16 +149,17 @@ async fn traffic_follows_the_ready_pods_in_every_lab() {
         "managed-node-port",
         "pod",
     ];
-    s.event(&member("stock"), &choices).await;
+    s.event(&in_group("stock"), &choices).await;
     assert_eq!(stock.outcome().await, 503);
     assert_eq!(api.reads_of_endpoints(), [""; 0]);
 
-    s.apply(&member("stock").annotate("target-type", "pod"))
+    s.phase("pods as members");
+    s.apply(&in_group("stock").annotate("target-type", "pod"))
         .await;
     stock.spreads_over(&["node-1"]).await;
     assert_eq!(stock.echo().await.address, old.address);
 
-    // A rollout. The old pod goes on answering, as in its preStop delay.
+    s.phase("a rollout, in which the old pod answers while it terminates");
     let traffic = stock.steadily().await;
     s.set_pod_ready(&new, true).await;
     stock.spreads_over(&["node-1", "node-2"]).await;
@@ -163,13 +168,15 @@ async fn traffic_follows_the_ready_pods_in_every_lab() {
     stock.spreads_over(&["node-2"]).await;
     assert!(s.get(&old).await.is_some(), "the pod is still terminating");
 
-    s.apply(&member("local")).await;
+    s.phase("externalTrafficPolicy: Local");
+    s.apply(&in_group("local")).await;
     local.spreads_over(&["node-1"]).await;
     s.pod("local", "node-3").await;
     local.spreads_over(&["node-1", "node-3"]).await;
     s.set_pod_ready(&local_pod, false).await;
     local.spreads_over(&["node-3"]).await;
 
+    s.phase("only the endpoints in use are read");
     let kind = if lab().kube_version.starts_with("1.18") {
         "/endpoints?"
     } else {
@@ -182,8 +189,9 @@ async fn traffic_follows_the_ready_pods_in_every_lab() {
         assert!(needed && read.contains(kind), "{read}");
     }
 
+    s.phase("from pods to a managed node port");
     let traffic = stock.steadily().await;
-    s.apply(&member("stock").annotate("target-type", "managed-node-port"))
+    s.apply(&in_group("stock").annotate("target-type", "managed-node-port"))
         .await;
     stock.spreads_over(&["node-1", "node-2", "node-3"]).await;
     let seen = traffic.stop().await.phases();
@@ -195,7 +203,7 @@ async fn traffic_follows_the_ready_pods_in_every_lab() {
 }
 
 #[tokio::test]
-async fn a_cluster_ip_service_is_served_through_a_twin_that_goes_with_the_ingress() {
+async fn a_cluster_ip_service_is_served_through_a_managed_service_that_goes_with_the_ingress() {
     let s = Scenario::start().await;
     let _controller = s.config().start();
     s.apply_example(EXAMPLE).await;
@@ -203,8 +211,8 @@ async fn a_cluster_ip_service_is_served_through_a_twin_that_goes_with_the_ingres
     let (ingress, original) = (s.ingress("hello"), s.service("hello"));
     let hello = s.address(&ingress).await.http("hello.sample.com", "/");
 
-    // The lab has no kube-proxy, so the twin's own endpoints show where its node port leads.
-    let twin = s.service(&hello.echo().await.service);
+    // The lab has no kube-proxy, so the managed Service's endpoints show where its node port leads.
+    let managed = s.service(&hello.echo().await.service);
     let endpoints = format!(
         "/api/v1/namespaces/{}/endpoints/{}",
         s.name,
@@ -218,7 +226,12 @@ async fn a_cluster_ip_service_is_served_through_a_twin_that_goes_with_the_ingres
         let subset = &endpoints["subsets"][0];
         json!([subset["addresses"][0]["ip"], subset["ports"][0]["port"]])
     };
-    eventually_eq("the twin's pod", json!([pod.address, 8080]), &targets).await;
+    eventually_eq(
+        "the managed Service's pod",
+        json!([pod.address, 8080]),
+        &targets,
+    )
+    .await;
     assert_eq!(s.get(&original).await.unwrap()["spec"]["type"], "ClusterIP");
 
     let next = s.pod("hello-next", "node-2").await;
@@ -228,18 +241,23 @@ async fn a_cluster_ip_service_is_served_through_a_twin_that_goes_with_the_ingres
         json!({"spec": {"selector": {"app": "hello-next"}}}),
     )
     .await;
-    eventually_eq("the twin's pod", json!([next.address, 8080]), &targets).await;
+    eventually_eq(
+        "the managed Service's pod",
+        json!([next.address, 8080]),
+        &targets,
+    )
+    .await;
     assert_eq!(traffic.stop().await.phases().len(), 1);
 
-    s.delete(&twin).await;
-    until("the twin to serve again", async || {
-        s.get(&twin).await.is_some() && hello.outcome().await != 503
+    s.delete(&managed).await;
+    until("the managed Service to serve again", async || {
+        s.get(&managed).await.is_some() && hello.outcome().await != 503
     })
     .await;
     hello.echo().await;
 
     s.delete(&ingress).await;
     s.gone(&ingress).await;
-    assert_eq!(s.get(&twin).await, None);
+    assert_eq!(s.get(&managed).await, None);
     assert!(s.get(&original).await.is_some());
 }

@@ -6,7 +6,7 @@ const EXAMPLE: &str = include_str!("../../examples/cert-manager.yaml");
 const HOST: &str = "www.sample.com";
 const OUTSIDER: &str = "10.99.0.200";
 
-/// Enough of cert-manager's definition for the API server to store an Issuer.
+/// Applies enough of cert-manager's definition for the API server to store an Issuer.
 async fn define_issuers(s: &Scenario) {
     let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
     let definition = json!({
@@ -30,7 +30,7 @@ async fn define_issuers(s: &Scenario) {
 }
 
 struct Challenge {
-    /// Of its Service, and of its Ingress.
+    /// The name of the solver's Service and Ingress.
     name: String,
     path: String,
     labels: Value,
@@ -105,6 +105,7 @@ async fn a_solver_answers_on_its_hosts_address_for_the_first_certificate_and_for
     assert_eq!(address.http(HOST, "/").outcome().await, 503);
     s.cloud.load_balancer().await;
 
+    s.phase("the certificate is issued");
     let authority = Authority::generate();
     s.apply(&s.secret("site-tls", &authority.issue(&[HOST])))
         .await;
@@ -113,6 +114,7 @@ async fn a_solver_answers_on_its_hosts_address_for_the_first_certificate_and_for
     secure.reaches("site").await;
     address.http(HOST, "/").answers(308).await;
 
+    s.phase("a renewal behind an allow-list");
     let allow_list =
         json!({"octavia.ingress.kubernetes.io/whitelist-source-range": "10.99.0.0/28"});
     s.patch(&site, json!({"metadata": {"annotations": allow_list}}))
@@ -143,7 +145,7 @@ async fn a_solver_answers_on_its_hosts_address_for_the_first_certificate_and_for
 }
 
 #[tokio::test]
-async fn a_member_of_a_group_is_challenged_by_a_solver_or_in_place() {
+async fn an_ingress_of_a_group_is_challenged_by_a_solver_or_in_place() {
     let s = Scenario::start().await;
     let _controller = s.config().start();
     s.services(&["site"]).await;

@@ -8,7 +8,7 @@ const RBAC: &str = include_str!("../../manifests/rbac.yaml");
 struct Report(String);
 
 impl Report {
-    /// Also holds `check` to its exit code, to a fix for each failure, and to plain text in a pipe.
+    /// Runs `check`, and asserts its exit code, a fix for each failure, and plain text in a pipe.
     async fn of(config: &Config) -> Self {
         let Finished {
             code,
@@ -39,7 +39,7 @@ impl Report {
     }
 
     #[track_caller]
-    fn says(&self, words: &[&str]) -> &Self {
+    fn has_line(&self, words: &[&str]) -> &Self {
         let mut lines = self.0.lines();
         let found = lines.any(|line| words.iter().all(|word| line.contains(word)));
         assert!(found, "no line has {words:?}");
@@ -47,7 +47,7 @@ impl Report {
     }
 }
 
-/// As the user whose project owns the networks and the router.
+/// A config for the user whose project owns the networks and the router.
 fn as_demo(s: &Scenario) -> Config {
     s.config()
         .unset("openstack.project-id")
@@ -65,24 +65,24 @@ async fn a_sound_setup_passes_without_a_write_in_every_lab() {
     let report = Report::of(&s.config()).await;
     report
         .fails_on(&[])
-        .says(&["ok", "iaas-ctrl is 10.10.0.1, from resolver.hosts"])
-        .says(&["ok", "login", &s.project_id, "load-balancer_member"])
-        .says(&["ok", "Octavia endpoint", "http://iaas-ctrl:9876/"])
-        .says(&["ok", "Octavia quotas"])
-        .says(&["ok", "subnet", &lab().node_cidr])
-        .says(&["warn", "router", "sees no router"])
-        .says(&["ok", "Barbican access"])
-        .says(&["ok", "Kubernetes", &lab().ingress_api])
-        .says(&["ok", "nodes", "can be members"]);
+        .has_line(&["ok", "iaas-ctrl is 10.10.0.1, from resolver.hosts"])
+        .has_line(&["ok", "login", &s.project_id, "load-balancer_member"])
+        .has_line(&["ok", "Octavia endpoint", "http://iaas-ctrl:9876/"])
+        .has_line(&["ok", "Octavia quotas"])
+        .has_line(&["ok", "subnet", &lab().node_cidr])
+        .has_line(&["warn", "router", "sees no router"])
+        .has_line(&["ok", "Barbican access"])
+        .has_line(&["ok", "Kubernetes", &lab().ingress_api])
+        .has_line(&["ok", "nodes", "can be members"]);
     match lab().is_pike() {
-        true => report.says(&["warn", "API 2.0, which rules out: TLS (Rocky)"]),
-        false => report.says(&["ok", "rules nothing out"]),
+        true => report.has_line(&["warn", "API 2.0, which rules out: TLS (Rocky)"]),
+        false => report.has_line(&["ok", "rules nothing out"]),
     };
     for log in logs {
         assert!(!log.reads().is_empty() && log.writes().is_empty());
     }
     let owner = Report::of(&as_demo(&s)).await;
-    owner.fails_on(&[]).says(&["ok", "router", "joins"]);
+    owner.fails_on(&[]).has_line(&["ok", "router", "joins"]);
 }
 
 #[tokio::test]
@@ -90,46 +90,48 @@ async fn a_broken_way_to_the_cloud_is_named_and_the_cluster_is_still_checked() {
     let s = Scenario::start().await;
     let check = async |config: Config, subject: &str| {
         let report = Report::of(&config).await;
-        report.fails_on(&[subject]).says(&["ok", "nodes"]);
+        report.fails_on(&[subject]).has_line(&["ok", "nodes"]);
         report
     };
     let incomplete = Report::of(&s.config().unset("octavia.subnet-id")).await;
     incomplete
         .fails_on(&["config"])
-        .says(&["octavia.subnet-id is required"]);
+        .has_line(&["octavia.subnet-id is required"]);
 
     // The nameserver is a loopback port on which nothing listens.
     let nameless = s.config().unset("resolver.hosts");
     let nameless = nameless.set("resolver.nameservers", ["127.0.0.1:9"]);
     let report = check(nameless.set("ingress.clas", "x"), "Keystone host").await;
     report
-        .says(&["fix:", "hosts: {iaas-ctrl: ADDRESS}"])
-        .says(&["warn", "did you mean ingress.class"]);
+        .has_line(&["fix:", "hosts: {iaas-ctrl: ADDRESS}"])
+        .has_line(&["warn", "did you mean ingress.class"]);
 
     let wrong_password = s.config().set("openstack.password", "not-the-one");
     let report = check(wrong_password, "login").await;
-    report.says(&["ok", "Keystone connection"]).says(&["401"]);
+    report
+        .has_line(&["ok", "Keystone connection"])
+        .has_line(&["401"]);
     assert!(!report.0.contains("not-the-one"));
 
     let authority = Authority::generate();
     let keystone = Proxy::start_tls(Server::Keystone, &authority, None).await;
     let private_ca = s.config().through(&keystone);
     let report = check(private_ca.clone(), "Keystone connection").await;
-    report.says(&["FAIL", "openstack.ca-file"]);
+    report.has_line(&["FAIL", "openstack.ca-file"]);
 
     let octavia = Proxy::start(Server::Octavia).await;
     let _refusal = lab().refuse(octavia.address);
     let trusting = private_ca.set("openstack.ca-file", s.file("ca.pem", authority.root_pem()));
     let report = check(trusting.through(&octavia), "Octavia connection").await;
     report
-        .says(&["ok", "Keystone connection", "TLS, verified by", "ca.pem"])
-        .says(&["ok", "subnet"]);
+        .has_line(&["ok", "Keystone connection", "TLS, verified by", "ca.pem"])
+        .has_line(&["ok", "subnet"]);
 
     let elsewhere = Report::of(&s.config().set("openstack.region", "Atlantis")).await;
     elsewhere
         .fails_on(&["Octavia endpoint", "Neutron endpoint"])
-        .says(&["FAIL", "Atlantis", &lab().region])
-        .says(&["warn", "Barbican endpoint"]);
+        .has_line(&["FAIL", "Atlantis", &lab().region])
+        .has_line(&["warn", "Barbican endpoint"]);
 }
 
 #[tokio::test]
@@ -162,25 +164,25 @@ async fn each_setting_role_and_quota_that_would_stop_an_ingress_is_reported() {
             "Neutron quotas",
             "nodes",
         ])
-        .says(&["ovn has no HTTP listeners"])
-        .says(&["no room for more: pool 0 of 0"])
-        .says(&["no room for more: floatingip 0 of 0"])
-        .says(&["private is not external"])
-        .says(&["is left out by ingress.node-selector"])
-        .says(&["warn", "Barbican access", "403"])
-        .says(&["warn", "default backend", "kube-system/absent"]);
+        .has_line(&["ovn has no HTTP listeners"])
+        .has_line(&["no room for more: pool 0 of 0"])
+        .has_line(&["no room for more: floatingip 0 of 0"])
+        .has_line(&["private is not external"])
+        .has_line(&["is left out by ingress.node-selector"])
+        .has_line(&["warn", "Barbican access", "403"])
+        .has_line(&["warn", "default backend", "kube-system/absent"]);
 
     let unrouted = as_demo(&s).set("octavia.subnet-id", &lab().second_subnet_id);
     let report = Report::of(&unrouted).await;
     report
         .fails_on(&["router"])
-        .says(&["fix:", "router add subnet", &lab().second_subnet_id]);
+        .has_line(&["fix:", "router add subnet", &lab().second_subnet_id]);
 
     let stranger = s.user("stranger", &["no-secrets"]).await;
     let report = Report::of(&s.config().user(&stranger)).await;
     report
-        .says(&["warn", "login"])
-        .says(&["FAIL", "Octavia access", "403"]);
+        .has_line(&["warn", "login"])
+        .has_line(&["FAIL", "Octavia access", "403"]);
 }
 
 #[tokio::test]
@@ -229,9 +231,9 @@ async fn the_shipped_roles_pass_and_each_verb_taken_from_them_is_named() {
     let report = report_with("FAIL", 2).await;
     report
         .fails_on(&["RBAC", "RBAC"])
-        .says(&["FAIL", "may not patch ingresses/status"])
-        .says(&["FAIL", "may not update leases", &s.name])
-        .says(&["warn", "may not patch, delete services"]);
+        .has_line(&["FAIL", "may not patch ingresses/status"])
+        .has_line(&["FAIL", "may not update leases", &s.name])
+        .has_line(&["warn", "may not patch, delete services"]);
     s.kubectl(&["delete", "-f", &file]).await;
 }
 
@@ -260,5 +262,5 @@ async fn no_command_hangs_on_a_silent_cloud_or_a_closed_cluster() {
         futures::future::join_all(without_cluster),
     );
     cloud.fails_on(&["Octavia connection"]);
-    cluster.fails_on(&["Kubernetes"]).says(&["ok", "login"]);
+    cluster.fails_on(&["Kubernetes"]).has_line(&["ok", "login"]);
 }

@@ -44,6 +44,7 @@ async fn plan_and_status_follow_an_ingress_from_its_manifest_to_garbage_in_every
     assert_line(&run(&config, &["plan"], 0).await, &["0 steps"]);
     assert_eq!(status(&config).await, json!([]));
 
+    s.phase("plan a manifest");
     let logs = [Server::Octavia, Server::Neutron].map(|it| s.calls(it));
     let ingress = s.ingress("web").route("web.test", "/api", "web");
     let foreign = s.ingress("foreign").class("nginx").default_backend("web");
@@ -71,6 +72,7 @@ async fn plan_and_status_follow_an_ingress_from_its_manifest_to_garbage_in_every
     let refused = run(&config, &["plan", "-f", &broken], 2).await;
     assert_line(&refused, &["broken.yaml", "not valid YAML"]);
 
+    s.phase("status of a served Ingress");
     s.services(&["web"]).await;
     s.apply(&ingress).await;
     assert_eq!(status(&config).await[0]["load_balancer"], Value::Null);
@@ -88,12 +90,14 @@ async fn plan_and_status_follow_an_ingress_from_its_manifest_to_garbage_in_every
     let by_id = reads.iter().all(|call| call.path.contains(&id));
     assert_eq!(by_id, lab().is_pike(), "{reads:#?}");
 
+    s.phase("plan an edit");
     let edited = ingress.clone().route("shop.test", "/", "shop");
     let file = s.file("edited.json", edited.manifest().to_string());
     let preview = run(&config, &["plan", "-f", &file], 1).await;
     assert_line(&preview, &["route shop.test", "/shop:80"]);
     assert_line(&preview, &["!", "BackendUnavailable", "/shop"]);
 
+    s.phase("release, delete and clean up");
     run(&config, &["release", "--yes"], 0).await;
     s.delete(&ingress).await;
     s.gone(&ingress).await;
@@ -170,13 +174,15 @@ async fn uninstalling_releases_and_deletes_what_is_ours_once_the_controller_has_
     assert_eq!(row["addresses"], json!([secure_address.to_string()]));
     assert_eq!(row["certificates"][0]["not_after"], "4096-01-01T00:00:00Z");
 
+    s.phase("the commands refuse while the controller runs");
     for command in ["release", "cleanup"] {
         let refusal = run(&config, &[command, "--yes"], 2).await;
         assert_line(&refusal, &["holds the Lease"]);
     }
-    // It leaves the Lease held, but no longer renews it.
+    // A killed controller still holds the Lease, but no longer renews it.
     controller.kill();
 
+    s.phase("release");
     let finalizers = async |ingress| s.get(ingress).await.unwrap()["metadata"]["finalizers"].take();
     let listed = run(&config, &["release"], 0).await;
     assert!(listed.contains("/kept") && listed.contains("/secure") && !listed.contains("theirs"));
@@ -188,12 +194,14 @@ async fn uninstalling_releases_and_deletes_what_is_ours_once_the_controller_has_
     let request = secure_address.https("web.test", "/");
     assert_eq!(request.outcome().await, "web");
 
+    s.phase("cleanup lists its steps");
     let clusterless = config.set("kubernetes.api-host", "127.0.0.1:9");
     let listed = run(&clusterless, &["cleanup"], 0).await;
     assert_line(&listed, &[&kept_address.to_string(), "stays"]);
     assert_eq!(s.cloud.load_balancers().await.len(), 3);
     assert_line(&listed, &["6 steps"]);
 
+    s.phase("cleanup meets a failure");
     let octavia = Proxy::start(Server::Octavia).await;
     let id = text(&row["load_balancer"]["id"]);
     let its_deletion = Rule::when(move |call| call.is_write() && call.path.contains(&id));
@@ -204,6 +212,8 @@ async fn uninstalling_releases_and_deletes_what_is_ours_once_the_controller_has_
     assert_line(&progress, &["done: delete load balancer", "_kept"]);
     let secrets = s.cloud.barbican.list("/secrets").await;
     assert_eq!(secrets.len(), 1, "a secret went before its load balancer");
+
+    s.phase("cleanup finishes");
     let progress = run(&clusterless, &["cleanup", "--yes"], 0).await;
     assert_line(&progress, &["[4/4] done: delete security group"]);
 

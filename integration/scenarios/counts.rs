@@ -111,7 +111,7 @@ async fn polls_are_shared_bursts_are_merged_and_noise_is_ignored() {
         writes.filter(|write| write == "PUT members").count()
     };
 
-    // Three busy load balancers get under ten polls in four seconds, all told.
+    s.phase("three pending load balancers get under ten polls in four seconds");
     set_all(&s, "PENDING_UPDATE").await;
     let octavia = s.calls(Server::Octavia);
     join_all(APPS.map(async |name| s.apply(&app(&s, name, "next")).await)).await;
@@ -124,7 +124,7 @@ async fn polls_are_shared_bursts_are_merged_and_noise_is_ignored() {
     .await;
     assert!(polls < 10, "{:#?}", octavia.reads());
 
-    // Twenty edits meanwhile cost what the last one costs.
+    s.phase("twenty edits cost as many writes as the last one");
     for service in ["web", "next"]
         .repeat(10)
         .into_iter()
@@ -140,9 +140,9 @@ async fn polls_are_shared_bursts_are_merged_and_noise_is_ignored() {
     idle(&controller).await;
     assert_eq!(member_updates(&octavia), APPS.len());
 
-    // Ten nodes together cost one write for each pool.
+    s.phase("ten nodes together cost one write for each pool");
     let octavia = s.calls(Server::Octavia);
-    // Paused, so that they arrive together however busy the API server is.
+    // The controller is paused, so that the nodes arrive together however busy the API server is.
     controller.signal("STOP");
     join_all(spare.iter().map(|node| s.set_ready(node, true))).await;
     controller.signal("CONT");
@@ -154,9 +154,9 @@ async fn polls_are_shared_bursts_are_merged_and_noise_is_ignored() {
     idle(&controller).await;
     assert_eq!(octavia.writes(), ["PUT members"; APPS.len()]);
 
-    // Noise wakes no load balancer. The edit after it gives it the time to.
-    let in_vain = async || metric(&controller, r#"reconciles_total{outcome="unchanged"}"#).await;
-    let before = in_vain().await;
+    // Unrelated changes must cause no reconcile. The edit after them leaves time for one to show.
+    let unchanged = async || metric(&controller, r#"reconciles_total{outcome="unchanged"}"#).await;
+    let before = unchanged().await;
     let beat =
         json!({"type": "Ready", "status": "True", "lastHeartbeatTime": "2030-01-01T00:00:00Z"});
     s.patch_status(&first, json!({"conditions": [beat]})).await;
@@ -167,5 +167,5 @@ async fn polls_are_shared_bursts_are_merged_and_noise_is_ignored() {
     s.apply(&app(&s, "a", "web")).await;
     requests[0].reaches("web").await;
     idle(&controller).await;
-    assert_eq!(in_vain().await, before);
+    assert_eq!(unchanged().await, before);
 }

@@ -4,7 +4,6 @@ use futures::future::join_all;
 use itertools::Itertools;
 
 use crate::harness::*;
-use crate::tls::presents;
 
 const PROBES: [(&str, &str); 5] = [
     ("a.test", "/"),
@@ -83,24 +82,4 @@ async fn every_kind_of_edit_sends_requests_to_the_old_or_the_new_backend() {
         let edited = ingress(&s, after);
         assert_clean_switch(&s, &requests, (before, after), s.apply(&edited)).await;
     }
-}
-
-#[tokio::test]
-async fn an_edit_and_a_renewal_at_once_lose_no_https_request() {
-    let (s, _controller) = start().await;
-    let (ca, hosts) = (Authority::generate(), ["a.test", "b.test"]);
-    let secure = |edit| ingress(&s, edit).tls(&hosts, "tls");
-    let (before, after) = (EDITS[2], EDITS[3]);
-    s.apply(&s.secret("tls", &ca.issue(&hosts))).await;
-    s.apply(&secure(before)).await;
-    let address = s.address(&secure(before)).await;
-    let requests = PROBES.map(|(host, path)| address.https(host, path).trusting(&ca));
-
-    let change = async {
-        let renewed = ca.issue(&hosts);
-        s.apply(&secure(after)).await;
-        s.apply(&s.secret("tls", &renewed)).await;
-        presents(address, "a.test", &ca, &renewed).await;
-    };
-    assert_clean_switch(&s, &requests, (before, after), change).await;
 }

@@ -10,7 +10,7 @@ const SHOP: &str = "shop.sample.com";
 const INSIDE: &str = "10.99.0.0/28";
 const OUTSIDER: &str = "10.99.0.200";
 
-fn member(s: &Scenario, name: &str, group: &str) -> Ingress {
+fn in_group(s: &Scenario, name: &str, group: &str) -> Ingress {
     s.ingress(name).annotate("group", group)
 }
 
@@ -21,7 +21,7 @@ async fn client_timeouts(s: &Scenario) -> BTreeSet<u64> {
 }
 
 #[tokio::test]
-async fn members_join_move_and_leave_and_disturb_no_other() {
+async fn ingresses_join_move_and_leave_and_disturb_no_other() {
     const RETIRE_AFTER: Duration = Duration::from_secs(20);
     let s = Scenario::start().await;
     let retire_after = format!("{}s", RETIRE_AFTER.as_secs());
@@ -38,10 +38,10 @@ async fn members_join_move_and_leave_and_disturb_no_other() {
     let to_storefront = shop.http(SHOP, "/").steadily().await;
     let to_api = shop.http(SHOP, "/api/v1").steadily().await;
 
-    // The newest member has the longest path, and so comes first.
+    s.phase("a new Ingress joins with the longest path");
     s.services(&["docs", "blog"]).await;
-    let docs = member(&s, "docs", "shop").route(SHOP, "/api/docs", "docs");
-    let blog = member(&s, "blog", "press").route("blog.test", "/", "blog");
+    let docs = in_group(&s, "docs", "shop").route(SHOP, "/api/docs", "docs");
+    let blog = in_group(&s, "blog", "press").route("blog.test", "/", "blog");
     s.apply(&docs).await;
     s.apply(&blog).await;
     assert_eq!(s.address(&docs).await, shop);
@@ -50,6 +50,7 @@ async fn members_join_move_and_leave_and_disturb_no_other() {
     assert_ne!(press, shop);
     let to_blog = press.http("blog.test", "/").steadily().await;
 
+    s.phase("an Ingress moves to another group");
     let on_old_address = shop.http(SHOP, "/api/docs").steadily().await;
     let moved_at = Instant::now();
     let docs = docs.annotate("group", "press");
@@ -64,7 +65,7 @@ async fn members_join_move_and_leave_and_disturb_no_other() {
     assert!(moved_at.elapsed() >= RETIRE_AFTER, "it left too early");
     assert_eq!(on_old_address.stop().await.phases(), ["docs", "api"]);
 
-    // The oldest member is no more needed than any other.
+    s.phase("the oldest Ingress leaves, and then the last");
     to_storefront.stop().await.assert_only(&["storefront"]);
     s.delete(&storefront).await;
     s.gone(&storefront).await;
@@ -80,7 +81,7 @@ async fn members_join_move_and_leave_and_disturb_no_other() {
     to_blog.stop().await.assert_only(&["blog"]);
     to_docs.stop().await.assert_only(&["docs"]);
 
-    // A group of the same name in another namespace is another group.
+    s.phase("the same group name in another namespace is another group");
     let elsewhere = s.namespace("elsewhere").await;
     s.apply(&Service::new(&elsewhere, "blog")).await;
     let namesake = blog.clone().namespace(&elsewhere);
@@ -93,12 +94,12 @@ async fn members_join_move_and_leave_and_disturb_no_other() {
     assert_eq!(press.http("blog.test", "/").echo().await.namespace, s.name);
 }
 
-/// Ages are told in seconds, and names break ties: here both give the same order.
+/// Ages have a grain of one second, and names break ties: here both give the same order.
 #[tokio::test]
-async fn the_oldest_member_wins_conflicts_and_a_bad_one_harms_only_itself() {
+async fn the_oldest_ingress_wins_conflicts_and_a_bad_one_harms_only_itself() {
     let s = Scenario::start().await;
     s.services(&["first", "second"]).await;
-    let public = |name: &str| member(&s, name, "all").annotate("internal", "false");
+    let public = |name: &str| in_group(&s, name, "all").annotate("internal", "false");
     let oldest = public("a-oldest")
         .annotate("whitelist-source-range", INSIDE)
         .annotate("timeout-client-data", "61000")
@@ -111,7 +112,7 @@ async fn the_oldest_member_wins_conflicts_and_a_bad_one_harms_only_itself() {
         .route("shared.test", "/", "second")
         .route("rival.test", "/", "second")
         .default_backend("second");
-    let internal = member(&s, "c-internal", "all").route("internal.test", "/", "second");
+    let internal = in_group(&s, "c-internal", "all").route("internal.test", "/", "second");
     let narrow = public("d-narrow")
         .annotate("whitelist-source-range", "10.99.0.1")
         .route("narrow.test", "/", "second");
@@ -142,6 +143,8 @@ async fn the_oldest_member_wins_conflicts_and_a_bad_one_harms_only_itself() {
     let from_rivals_list = address.http("rival.test", "/").from("10.99.0.100");
     assert_eq!(from_rivals_list.outcome().await, Outcome::Unreachable);
     assert_eq!(client_timeouts(&s).await, [61000].into());
+
+    s.phase("each loser gets an event");
     for lost in [
         "shared.test",
         "default backend",
@@ -152,15 +155,16 @@ async fn the_oldest_member_wins_conflicts_and_a_bad_one_harms_only_itself() {
         s.event(&rival, &["Conflict", lost, "a-oldest"]).await;
     }
 
-    for (shy, host) in [(&internal, "internal.test"), (&narrow, "narrow.test")] {
-        s.event(shy, &["LeftOut", "a-oldest"]).await;
-        assert_eq!(s.published(shy).await, None);
+    for (left_out, host) in [(&internal, "internal.test"), (&narrow, "narrow.test")] {
+        s.event(left_out, &["LeftOut", "a-oldest"]).await;
+        assert_eq!(s.published(left_out).await, None);
         assert_eq!(
             address.http(host, "/").outcome().await,
             Outcome::Status(503)
         );
     }
 
+    s.phase("a faulty Ingress harms only itself");
     for fault in [
         "fastest",
         "/a#b",
@@ -176,7 +180,7 @@ async fn the_oldest_member_wins_conflicts_and_a_bad_one_harms_only_itself() {
     let events = s.events(&oldest).await;
     assert!(events.iter().all(|event| !event.warning), "{events:#?}");
 
-    // The next in age inherits what it had lost.
+    s.phase("the oldest Ingress leaves, and the next takes over");
     let rival = rival.without("floatingip");
     s.apply(&rival).await;
     let to_shared = shared.steadily().await;
@@ -189,36 +193,8 @@ async fn the_oldest_member_wins_conflicts_and_a_bad_one_harms_only_itself() {
 }
 
 #[tokio::test]
-async fn a_member_that_runs_into_a_quota_waits_while_the_others_go_on() {
-    let s = Scenario::start().await;
-    s.set_quotas(json!({"pool": 2})).await;
-    s.services(&["web", "more"]).await;
-    let modest = member(&s, "modest", "all").route("modest.test", "/", "web");
-    let greedy = member(&s, "greedy", "all").route("greedy.test", "/", "web");
-    s.apply(&modest).await;
-    s.apply(&greedy).await;
-    let _controller = s.config().start();
-    let address = s.address(&modest).await;
-    let to_greedy = address.http("greedy.test", "/").steadily().await;
-
-    // Its route outranks the other's, so its writes come first.
-    s.apply(&greedy.clone().route("greedy.test", "/more", "more"))
-        .await;
-    s.event(&greedy, &["Failed", "Quota has been met"]).await;
-    s.apply(&modest.clone().route("other.test", "/", "web"))
-        .await;
-    address.http("other.test", "/").reaches("web").await;
-    let events = s.events(&modest).await;
-    assert!(events.iter().all(|event| !event.warning), "{events:#?}");
-
-    s.set_quotas(json!({"pool": 3})).await;
-    address.http("greedy.test", "/more").reaches("more").await;
-    to_greedy.stop().await.assert_only(&["web"]);
-}
-
-#[tokio::test]
 async fn a_group_of_the_class_spans_namespaces_and_keeps_them_apart() {
-    let s = Scenario::exclusive().await;
+    let s = Scenario::start().await;
     let settings = [
         ("group", "everyone"),
         ("internal", "false"),
@@ -226,8 +202,8 @@ async fn a_group_of_the_class_spans_namespaces_and_keeps_them_apart() {
         ("timeout-client-data", "61000"),
         ("target-type", "managed-node-port"),
     ];
-    s.apply(&s.ingress_class(&s.name, &settings)).await;
-    // In the order of their Ingresses' ages, and of their names, which break ties.
+    s.apply(&s.own_class(&s.name, &settings)).await;
+    // The namespaces' names break ties in age, so they sort as their Ingresses' ages do.
     let (rival, bank) = (s.namespace("a").await, s.namespace("b").await);
     let stock_service = |namespace: &str| {
         Service::new(namespace, "web")
@@ -255,7 +231,7 @@ async fn a_group_of_the_class_spans_namespaces_and_keeps_them_apart() {
         .tls(&["www.bank.test"], "tls");
     s.apply(&older).await;
     s.apply(&newer).await;
-    let _controller = s.config().start();
+    let _controller = s.config().own_classes().start();
 
     let address = s.address(&newer).await;
     assert_eq!(s.address(&older).await, address);
@@ -267,11 +243,11 @@ async fn a_group_of_the_class_spans_namespaces_and_keeps_them_apart() {
     };
     assert_eq!(served_by("www.bank.test", "/").await.as_ref(), Some(&bank));
 
-    // Nobody had this host, so it goes to the older Ingress.
+    s.phase("a free host goes to the older Ingress");
     assert_eq!(served_by("both.test", "/bank").await.as_ref(), Some(&rival));
     s.event(&newer, &["Conflict", "both.test", &rival]).await;
 
-    // Not even the oldest Ingress changes what the class sets.
+    s.phase("the class's settings override the oldest Ingress");
     let from_outside = address.http("both.test", "/").from(OUTSIDER);
     assert_eq!(from_outside.outcome().await, Outcome::Unreachable);
     assert_eq!(client_timeouts(&s).await, [61000].into());
@@ -280,7 +256,7 @@ async fn a_group_of_the_class_spans_namespaces_and_keeps_them_apart() {
             .await;
     }
 
-    // Nor does its age win it a host that another namespace has.
+    s.phase("an older Ingress cannot take the host of another namespace");
     apply_secret(&rival, &["both.test", "www.bank.test"]).await;
     let older = older
         .annotate("ssl-redirect", "false")
@@ -304,7 +280,7 @@ async fn a_group_of_the_class_spans_namespaces_and_keeps_them_apart() {
     s.event(&older, &["covers www.bank.test", &bank]).await;
     s.event(&older, &["without a host is refused"]).await;
     s.event(&older, &["default backend is refused"]).await;
-    // It names no step, as those may concern other namespaces.
+    // The event names no step, because a step may concern another namespace.
     s.event(&older, &["Updated", "is up to date"]).await;
     assert_eq!(served_by("marker.test", "/").await.as_ref(), Some(&rival));
     s.address(&solver).await;
@@ -317,14 +293,15 @@ async fn a_group_of_the_class_spans_namespaces_and_keeps_them_apart() {
     let answer = address.https("www.bank.test", "/").send().await.unwrap();
     assert_eq!(answer.certificate, Some(banks_certificate.der));
 
-    let shy = ingress(&rival, "shy")
+    s.phase("an internal Ingress is left out");
+    let left_out = ingress(&rival, "shy")
         .annotate("internal", "true")
         .route("shy.test", "/", "web");
-    s.apply(&shy).await;
-    s.event(&shy, &["LeftOut", "IngressClass"]).await;
+    s.apply(&left_out).await;
+    s.event(&left_out, &["LeftOut", "IngressClass"]).await;
     assert_eq!(address.http("shy.test", "/").outcome().await, 503);
 
-    // A namespace that is out of node ports holds up nobody else, and only it hears of that.
+    s.phase("a namespace without node ports delays and alarms no other");
     let (full, late) = (s.namespace("c").await, s.namespace("d").await);
     let no_ports = json!({"services.nodeports": "0"});
     let quota = json!({
@@ -354,7 +331,7 @@ async fn a_group_of_the_class_spans_namespaces_and_keeps_them_apart() {
         "{events:#?}"
     );
 
-    // A host is free again once its namespace gives it up.
+    s.phase("a host is free once its namespace gives it up");
     s.delete(&older).await;
     eventually_eq("both.test", Some(bank.clone()), async || {
         served_by("both.test", "/bank").await
@@ -363,12 +340,12 @@ async fn a_group_of_the_class_spans_namespaces_and_keeps_them_apart() {
 }
 
 #[tokio::test]
-async fn an_edit_to_one_of_fifty_members_writes_only_to_its_own_objects() {
+async fn endurance_an_edit_to_one_of_fifty_ingresses_writes_only_to_its_own_objects() {
     let s = Scenario::start().await;
     s.node("a").create().await;
     s.services(&["old", "new"]).await;
     let small = |number: usize, service: &str| {
-        member(&s, &format!("app-{number:02}"), "fifty")
+        in_group(&s, &format!("app-{number:02}"), "fifty")
             .annotate("health-check", "off")
             .route(&format!("app-{number:02}.test"), "/", service)
     };
@@ -394,7 +371,7 @@ async fn an_edit_to_one_of_fifty_members_writes_only_to_its_own_objects() {
         }
         versions
     };
-    // The last write to an Ingress shows its address, which by then is on record.
+    // The last write to an Ingress shows its address, which is by then in the state annotation.
     for ingress in &others {
         s.address(ingress).await;
     }

@@ -137,7 +137,7 @@ async fn tls_http2_and_allow_lists_work_over_ipv6() {
 }
 
 #[tokio::test]
-async fn the_proxy_fails_calls_as_told_and_the_log_attributes_them_in_every_lab() {
+async fn the_proxy_fails_the_chosen_calls_and_the_log_attributes_them_in_every_lab() {
     let s = Scenario::start().await;
     let (authority, clients) = (Authority::generate(), Authority::generate());
     let proxy = Proxy::start_tls(Server::Octavia, &authority, Some(&clients)).await;

@@ -28,6 +28,7 @@ async fn the_metrics_and_the_json_debug_log_follow_an_ingress_and_hold_no_secret
         async |series, value| eventually_eq(series, value, async || now(series).await).await;
     becomes("leader", 1.0).await;
 
+    s.phase("the create fails");
     octavia.inject(Rule::on("POST", "loadbalancers"), Fault::status(503));
     let certificate = Authority::generate().issue(&["web.test"]);
     s.apply(&s.secret("tls", &certificate)).await;
@@ -40,6 +41,7 @@ async fn the_metrics_and_the_json_debug_log_follow_an_ingress_and_hold_no_secret
     becomes("queue_depth", 1.0).await;
     assert_eq!(now("change_to_serving_seconds_count").await, 0.0);
 
+    s.phase("the create succeeds");
     octavia.heal();
     s.address(&ingress).await;
     becomes(r#"load_balancers{state="active"}"#, 1.0).await;
@@ -56,6 +58,7 @@ async fn the_metrics_and_the_json_debug_log_follow_an_ingress_and_hold_no_secret
     let not_after: jiff::Timestamp = "4096-01-01T00:00:00Z".parse().unwrap();
     becomes("certificate_expiry", not_after.as_second() as f64).await;
 
+    s.phase("a member goes down");
     assert_eq!(now("members_down").await, 0.0);
     let member = SocketAddr::new(first.addresses[0], s.node_port("web").await);
     let refusal = lab().refuse(member);
@@ -64,11 +67,14 @@ async fn the_metrics_and_the_json_debug_log_follow_an_ingress_and_hold_no_secret
     assert!(table.contains("1 up, 1 down"), "{table}");
     drop(refusal);
 
+    s.phase("delete");
     s.delete(&ingress).await;
     s.gone(&ingress).await;
     for series in ["load_balancers", "members_down", "certificate_expiry"] {
         becomes(series, 0.0).await;
     }
+
+    s.phase("read the log");
     controller.terminate().await;
 
     let log = controller.log();

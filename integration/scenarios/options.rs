@@ -11,8 +11,8 @@ pub fn nginx(name: &str) -> String {
     format!("nginx.ingress.kubernetes.io/{name}")
 }
 
-/// A member of one group, for the host `<name>.test`.
-fn member(s: &Scenario, name: &str) -> Ingress {
+/// An Ingress of the group `all`, for the host `<name>.test`.
+fn in_group(s: &Scenario, name: &str) -> Ingress {
     let host = format!("{name}.test");
     s.ingress(name)
         .annotate("group", "all")
@@ -155,10 +155,10 @@ async fn pike_serves_a_group_and_names_the_version_that_has_each_option() {
     ];
     let tuned = options
         .iter()
-        .fold(member(&s, "a-tuned"), |ingress, (name, value, _)| {
+        .fold(in_group(&s, "a-tuned"), |ingress, (name, value, _)| {
             ingress.annotate(name, value)
         });
-    let encrypted = member(&s, "encrypted").annotate("backend-protocol", "HTTPS");
+    let encrypted = in_group(&s, "encrypted").annotate("backend-protocol", "HTTPS");
     s.apply(&tuned).await;
     s.apply(&encrypted).await;
     let _controller = s.config().start();
@@ -248,7 +248,7 @@ async fn nginx_annotations_that_protect_keep_routes_closed_and_the_others_are_re
     ];
     let web = ignored
         .iter()
-        .fold(member(&s, "web"), |ingress, (name, value)| {
+        .fold(in_group(&s, "web"), |ingress, (name, value)| {
             ingress.annotate(&nginx(name), value)
         });
     let web = web.annotate("lb-algoritm", "source-ip");
@@ -265,7 +265,7 @@ async fn nginx_annotations_that_protect_keep_routes_closed_and_the_others_are_re
             .annotate(&nginx(name), value)
             .route("web.test", &format!("/{name}"), "next")
     });
-    // Older than the Ingress whose route it repeats.
+    // The canary is older than the Ingress whose route it repeats.
     let canary = s
         .ingress("canary")
         .annotate("group", "all")
@@ -297,8 +297,10 @@ async fn nginx_annotations_that_protect_keep_routes_closed_and_the_others_are_re
     s.at_rest().await;
     let events = s.events(&web).await;
     for (name, _) in ignored {
-        let says = format!("{} has no effect", nginx(name));
-        let about = events.iter().filter(|event| event.message.contains(&says));
+        let message = format!("{} has no effect", nginx(name));
+        let about = events
+            .iter()
+            .filter(|event| event.message.contains(&message));
         assert_eq!(about.map(|event| event.count).sum::<u64>(), 1, "{name}");
     }
 }

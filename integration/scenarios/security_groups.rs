@@ -1,4 +1,4 @@
-//! `manage-security-groups`. The lab stores groups without enforcing them, so Neutron is the judge.
+//! `manage-security-groups`. The lab stores groups without enforcing them, so the checks read Neutron.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +14,7 @@ pub async fn create_group(s: &Scenario, name: &str, description: &str) -> String
     )
 }
 
-/// The groups that either controller named.
+/// Returns the security groups that this controller or the Go controller named.
 pub async fn managed_groups(s: &Scenario) -> Vec<Value> {
     let mut groups = s.cloud.neutron.list("/security-groups").await;
     groups.retain(|group| text(&group["name"]).starts_with("kube_ingress_"));
@@ -105,6 +105,7 @@ async fn one_group_follows_the_ports_and_nodes_in_use_and_goes_with_the_last_ing
     assert!(groups_on(&s, member_port).await.is_superset(&theirs));
     assert!(!has_group(other_port).await);
 
+    s.phase("the rules follow the Services");
     s.services(&["shop", "cart"]).await;
     let shop = |service| s.ingress("shop").route("shop.test", "/", service);
     s.apply(&shop("shop")).await;
@@ -115,6 +116,7 @@ async fn one_group_follows_the_ports_and_nodes_in_use_and_goes_with_the_last_ing
     s.delete(&web).await;
     opens_only(&s, &["cart"]).await;
 
+    s.phase("the group follows the nodes");
     let b = s.node("b").create().await;
     request.spreads_over(&[&a.name, &b.name]).await;
     assert!(has_group(&b.port_ids[0]).await);
@@ -124,6 +126,7 @@ async fn one_group_follows_the_ports_and_nodes_in_use_and_goes_with_the_last_ing
     })
     .await;
 
+    s.phase("the last Ingress is deleted");
     s.delete(&shop("cart")).await;
     s.gone(&shop("cart")).await;
     assert_eq!(managed_groups(&s).await.len(), 0);

@@ -111,7 +111,7 @@ async fn every_form_of_key_is_served_by_name_with_its_chain() {
 }
 
 #[tokio::test]
-async fn tls_is_added_renewed_spoilt_and_removed_on_a_live_ingress() {
+async fn tls_is_added_renewed_broken_and_removed_on_a_live_ingress() {
     let s = Scenario::start().await;
     let _controller = s.config().resync_often().start();
     s.services(&["web"]).await;
@@ -121,6 +121,7 @@ async fn tls_is_added_renewed_spoilt_and_removed_on_a_live_ingress() {
     let address = s.address(&plain).await;
     let bystander = address.http("plain.test", "/").steadily().await;
 
+    s.phase("add TLS");
     let ca = Authority::generate();
     let first = ca.issue(&["web.test"]);
     let http = address.http("web.test", "/a/b?c=d");
@@ -134,6 +135,8 @@ async fn tls_is_added_renewed_spoilt_and_removed_on_a_live_ingress() {
     assert_eq!(redirect.headers["location"], "https://web.test/a/b?c=d");
     let expected = [Outcome::Service("web".into()), Outcome::Status(308)];
     assert_eq!(moving.stop().await.phases(), expected);
+
+    s.phase("renew the certificate");
     let secure = https.steadily().await;
 
     s.at_rest().await;
@@ -155,6 +158,7 @@ async fn tls_is_added_renewed_spoilt_and_removed_on_a_live_ingress() {
     let warning = ["CertificateExpiring", &soon.date().to_string()];
     assert!(s.event(&plain, &warning).await.warning);
 
+    s.phase("break the Secret, and delete it");
     let mismatched = Certificate {
         key_pem: first.key_pem.clone(),
         ..ca.issue(&["web.test"])
@@ -177,6 +181,7 @@ async fn tls_is_added_renewed_spoilt_and_removed_on_a_live_ingress() {
     assert_eq!(barbican.writes(), rotation);
     secure.stop().await.assert_only(&["web"]);
 
+    s.phase("remove TLS");
     let returning = http.steadily().await;
     s.apply(&plain).await;
     https.becomes_unreachable().await;
@@ -247,7 +252,7 @@ async fn deleting_web_leaves_the_secrets_of_web_2() {
 }
 
 /// The controller cannot store certificates, and must say why with these words.
-async fn assert_only_tls_hosts_suffer(s: &Scenario, config: Config, words: &[&str]) {
+async fn assert_only_tls_hosts_fail(s: &Scenario, config: Config, words: &[&str]) {
     let _controller = config.start();
     let plain = s.apply_web().await;
     let certificate = Authority::generate().issue(&["secure.test"]);
@@ -278,15 +283,15 @@ async fn assert_only_tls_hosts_suffer(s: &Scenario, config: Config, words: &[&st
 }
 
 #[tokio::test]
-async fn a_barbican_that_denies_access_troubles_only_tls_hosts() {
+async fn a_barbican_that_denies_access_affects_only_tls_hosts() {
     let s = Scenario::start().await;
     let user = s.user("limited", &["member", "no-secrets"]).await;
     let words = ["CertificateUnusable", "Barbican", "403"];
-    assert_only_tls_hosts_suffer(&s, s.config().user(&user), &words).await;
+    assert_only_tls_hosts_fail(&s, s.config().user(&user), &words).await;
 }
 
 #[tokio::test]
-async fn a_cloud_without_barbican_troubles_only_tls_hosts() {
+async fn a_cloud_without_barbican_affects_only_tls_hosts() {
     let s = Scenario::start().await;
     let keystone = Proxy::start(Server::Keystone).await;
     let without_barbican = Fault::rewrite(|answer| {
@@ -295,12 +300,12 @@ async fn a_cloud_without_barbican_troubles_only_tls_hosts() {
     });
     keystone.inject(Rule::on("POST", "tokens"), without_barbican);
     let words = ["CertificateUnusable", "catalog", "key-manager"];
-    assert_only_tls_hosts_suffer(&s, s.config().through(&keystone), &words).await;
+    assert_only_tls_hosts_fail(&s, s.config().through(&keystone), &words).await;
 }
 
 #[tokio::test]
 async fn pike_says_that_it_takes_no_certificates_and_exposes_no_tls_host() {
     let s = Scenario::start().await;
     let words = ["Unsupported", "TLS needs Octavia API 2.1"];
-    assert_only_tls_hosts_suffer(&s, s.config(), &words).await;
+    assert_only_tls_hosts_fail(&s, s.config(), &words).await;
 }

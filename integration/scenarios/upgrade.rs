@@ -10,18 +10,18 @@ use crate::harness::*;
 
 const INSIDE: &str = "10.99.0.0/28";
 const WIDER: &str = "10.99.0.0/25";
-/// In `WIDER`, and not in `INSIDE`.
+/// A client address in `WIDER`, and not in `INSIDE`.
 const OUTSIDER: &str = "10.99.0.100";
 
 /// What the old release serves.
 #[derive(Default)]
-struct Site {
+struct Served {
     ingresses: Vec<Ingress>,
     /// Each request, with where it ends.
     requests: Vec<(Request, Outcome)>,
 }
 
-impl Site {
+impl Served {
     /// Applies an Ingress, and waits for its address.
     async fn add(&mut self, s: &Scenario, ingress: &Ingress) -> Address {
         s.apply(ingress).await;
@@ -49,32 +49,34 @@ fn web(s: &Scenario, name: &str) -> Ingress {
     s.ingress(name).route(&format!("{name}.test"), "/", "web")
 }
 
-/// Internal, public, with a named floating IP, with TLS, and with a managed node port.
-async fn add_lone_ingresses(s: &Scenario, site: &mut Site, named: Address) {
-    let address = site.add(s, &web(s, "lone")).await;
-    site.serves(address.http("lone.test", "/"), "web").await;
+/// Adds five Ingresses: internal, public, with a named floating IP, with TLS and with a managed node port.
+async fn add_lone_ingresses(s: &Scenario, served: &mut Served, named: Address) {
+    let address = served.add(s, &web(s, "lone")).await;
+    served.serves(address.http("lone.test", "/"), "web").await;
 
     let public = |name| web(s, name).annotate("internal", "false");
-    let address = site.add(s, &public("public")).await;
+    let address = served.add(s, &public("public")).await;
     assert!(floating_ip(s, address).await.is_some());
-    site.serves(address.http("public.test", "/"), "web").await;
+    served.serves(address.http("public.test", "/"), "web").await;
 
     let ingress = public("named").annotate("floatingip", &named.to_string());
-    assert_eq!(site.add(s, &ingress).await, named);
-    site.serves(named.http("named.test", "/"), "web").await;
+    assert_eq!(served.add(s, &ingress).await, named);
+    served.serves(named.http("named.test", "/"), "web").await;
 
     let authority = Authority::generate();
     s.apply(&s.secret("tls", &authority.issue(&["secure.test"])))
         .await;
-    let address = site
+    let address = served
         .add(s, &web(s, "secure").tls(&["secure.test"], "tls"))
         .await;
-    site.serves(
-        address.https("secure.test", "/").trusting(&authority),
-        "web",
-    )
-    .await;
-    site.expect(address.http("secure.test", "/"), Outcome::Status(308))
+    served
+        .serves(
+            address.https("secure.test", "/").trusting(&authority),
+            "web",
+        )
+        .await;
+    served
+        .expect(address.http("secure.test", "/"), Outcome::Status(308))
         .await;
 
     let stock = s.service("stock").spec("type", "ClusterIP");
@@ -83,62 +85,63 @@ async fn add_lone_ingresses(s: &Scenario, site: &mut Site, named: Address) {
     let managed = s
         .ingress("managed")
         .annotate("target-type", "managed-node-port");
-    let address = site
+    let address = served
         .add(s, &managed.route("managed.test", "/", "stock"))
         .await;
     let request = address.http("managed.test", "/");
-    let twin = eventually("an answer from the twin", async || {
+    let echo = eventually("an answer from the managed Service", async || {
         request.send().await.ok()?.echo
     })
     .await;
-    site.serves(request, &twin.service).await;
+    served.serves(request, &echo.service).await;
 }
 
-/// A group whose settings are those of its founder, though another member is older.
-async fn add_namespace_group(s: &Scenario, site: &mut Site) {
-    // Ages are told in seconds, and names break ties: here both give the same order.
+/// A group whose settings are those of its founder, though another Ingress is older.
+async fn add_namespace_group(s: &Scenario, served: &mut Served) {
+    // Ages have a grain of one second, and names break ties: here both give the same order.
     let elder = web(s, "a-elder");
     s.apply(&elder).await;
     s.address(&elder).await;
 
-    let member = |name, list| {
+    let in_group = |name, list| {
         web(s, name)
             .annotate("group", "team")
             .annotate("whitelist-source-range", list)
     };
-    let founder = member("b-founder", INSIDE).annotate("timeout-client-data", "61000");
-    let address = site.add(s, &founder).await;
+    let founder = in_group("b-founder", INSIDE).annotate("timeout-client-data", "61000");
+    let address = served.add(s, &founder).await;
 
-    let overruled = member("c-overruled", WIDER).annotate("internal", "false");
-    assert_eq!(site.add(s, &overruled).await, address);
+    let overruled = in_group("c-overruled", WIDER).annotate("internal", "false");
+    assert_eq!(served.add(s, &overruled).await, address);
     s.event(&overruled, &["Conflict", "whitelist-source-range"])
         .await;
 
-    let left_out = member("d-left-out", "10.99.0.1");
+    let left_out = in_group("d-left-out", "10.99.0.1");
     s.apply(&left_out).await;
     s.event(&left_out, &["LeftOut"]).await;
-    site.ingresses.push(left_out);
+    served.ingresses.push(left_out);
 
     let elder = elder
         .annotate("group", "team")
         .annotate("internal", "false");
-    site.add(s, &elder).await;
+    served.add(s, &elder).await;
     eventually_eq("the elder's address", Some(address), async || {
         s.published(&elder).await
     })
     .await;
 
     for host in ["a-elder.test", "b-founder.test", "c-overruled.test"] {
-        site.serves(address.http(host, "/"), "web").await;
+        served.serves(address.http(host, "/"), "web").await;
     }
-    site.expect(address.http("d-left-out.test", "/"), Outcome::Status(503))
+    served
+        .expect(address.http("d-left-out.test", "/"), Outcome::Status(503))
         .await;
     let from_outside = address.http("a-elder.test", "/").from(OUTSIDER);
-    site.expect(from_outside, Outcome::Unreachable).await;
+    served.expect(from_outside, Outcome::Unreachable).await;
 }
 
 /// A public group of two namespaces, each with its own certificate.
-async fn add_class_group(s: &Scenario, site: &mut Site) {
+async fn add_class_group(s: &Scenario, served: &mut Served) {
     let class = format!("{}-shared", s.name);
     let settings = [
         ("group", "everyone"),
@@ -158,8 +161,9 @@ async fn add_class_group(s: &Scenario, site: &mut Site) {
             .class_name(&class)
             .route(&host, "/", tenant)
             .tls(&[&host], "tls");
-        let address = site.add(s, &ingress).await;
-        site.serves(address.https(&host, "/").trusting(&authority), tenant)
+        let address = served.add(s, &ingress).await;
+        served
+            .serves(address.https(&host, "/").trusting(&authority), tenant)
             .await;
         addresses.push(address);
     }
@@ -189,7 +193,7 @@ async fn cloud_objects(s: &Scenario) -> BTreeMap<String, Value> {
     objects
 }
 
-/// Asserts that all of `before` is as it was. The left-out member may have gained a policy that
+/// Asserts that all of `before` is as it was. The left-out Ingress may have gained a policy that
 /// answers 503, and a pool without members for it.
 async fn assert_unchanged(s: &Scenario, before: &BTreeMap<String, Value>) {
     let mut after = cloud_objects(s).await;
@@ -218,18 +222,24 @@ async fn what_the_old_release_built_is_taken_over_without_a_failed_request() {
     let old = config.clone().program(old_program).start();
     s.services(&["web"]).await;
     let named = allocate(&s, "the shop's", &Value::Null).await;
-    let mut site = Site::default();
-    add_lone_ingresses(&s, &mut site, named).await;
-    add_namespace_group(&s, &mut site).await;
-    add_class_group(&s, &mut site).await;
+    let mut served = Served::default();
+    add_lone_ingresses(&s, &mut served, named).await;
+    add_namespace_group(&s, &mut served).await;
+    add_class_group(&s, &mut served).await;
     eventually_eq("the load balancers", 7, async || {
         s.cloud.load_balancers().await.len()
     })
     .await;
     s.at_rest().await;
 
-    let (objects, addresses) = (cloud_objects(&s).await, site.addresses(&s).await);
-    let traffic = join_all(site.requests.iter().map(|(request, _)| request.steadily())).await;
+    let (objects, addresses) = (cloud_objects(&s).await, served.addresses(&s).await);
+    let traffic = join_all(
+        served
+            .requests
+            .iter()
+            .map(|(request, _)| request.steadily()),
+    )
+    .await;
     let [octavia, neutron, barbican] =
         [Server::Octavia, Server::Neutron, Server::Barbican].map(|server| s.calls(server));
     assert!(old.terminate().await.success());
@@ -238,7 +248,7 @@ async fn what_the_old_release_built_is_taken_over_without_a_failed_request() {
     s.at_rest().await;
 
     assert_unchanged(&s, &objects).await;
-    assert_eq!(site.addresses(&s).await, addresses);
+    assert_eq!(served.addresses(&s).await, addresses);
     assert_eq!(neutron.writes(), [""; 0]);
     assert_eq!(barbican.writes(), [""; 0]);
     for call in octavia.all().iter().filter(|call| call.is_write()) {
@@ -250,8 +260,8 @@ async fn what_the_old_release_built_is_taken_over_without_a_failed_request() {
         );
     }
 
-    // An edit of each Ingress. The left-out member has no address to try.
-    for ingress in &site.ingresses {
+    // Each Ingress is edited. The left-out Ingress has no address to try.
+    for ingress in &served.ingresses {
         let manifest = ingress.manifest();
         let (namespace, name) = (
             text(&manifest["metadata"]["namespace"]),
@@ -265,14 +275,14 @@ async fn what_the_old_release_built_is_taken_over_without_a_failed_request() {
         }
     }
     s.at_rest().await;
-    assert_eq!(site.addresses(&s).await, addresses);
+    assert_eq!(served.addresses(&s).await, addresses);
     let seen = join_all(traffic.into_iter().map(Traffic::stop)).await;
-    for (seen, (request, expected)) in seen.iter().zip(&site.requests) {
+    for (seen, (request, expected)) in seen.iter().zip(&served.requests) {
         assert_eq!(seen.phases(), std::slice::from_ref(expected), "{request}");
     }
 
-    join_all(site.ingresses.iter().map(|ingress| s.delete(ingress))).await;
-    join_all(site.ingresses.iter().map(|ingress| s.gone(ingress))).await;
+    join_all(served.ingresses.iter().map(|ingress| s.delete(ingress))).await;
+    join_all(served.ingresses.iter().map(|ingress| s.gone(ingress))).await;
     // The named floating IP is the user's, and so stays.
     s.holds(Inventory {
         floating_ips: 1,

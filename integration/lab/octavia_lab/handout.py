@@ -37,7 +37,6 @@ def write(state: Path) -> None:
         "name": state.name,
         "state": str(state),
         "config": str(state / "config.yaml"),
-        "options": str(state / "options.json"),
         "kubeconfig": str(state / "kubeconfig"),
         "kube_version": layout.KUBE_VERSIONS[options["kube"]],
         "octavia_version": layout.OCTAVIA_VERSIONS[options["octavia"]],

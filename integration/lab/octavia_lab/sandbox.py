@@ -1,7 +1,7 @@
 """The lab's private network, mount and PID namespaces, and the servers started in them.
 
 When the first process of a PID namespace ends, the kernel ends all others, so a lab
-leaves nothing behind: no process, address, mount or firewall rule.
+leaves nothing behind: no process, address, mount or nftables rule.
 """
 
 import os

@@ -23,6 +23,7 @@ CONFIG = "/run/lab/etc/pike.conf"
 FLOWS_AT_ONCE = 16
 KINDS = ("load_balancer", "listener", "pool", "member", "health_monitor", "l7policy", "l7rule")
 LOG = logging.getLogger("pike")
+REQUEST = threading.local()  # holds the WSGI environment of the request that a thread serves
 
 
 def prepare_database():
@@ -35,7 +36,12 @@ def prepare_database():
 
 
 def delay_of(method):
-    with open("/run/lab/options.json") as source:  # each time, so that a test can change them
+    """Reads the project's delays, or else the lab's, each time, so that a test can change them."""
+    try:
+        source = open("/run/lab/delays-%s.json" % REQUEST.environ["HTTP_X_PROJECT_ID"])
+    except IOError:
+        source = open("/run/lab/options.json")
+    with source:
         options = json.load(source)
     return options["create_delay" if method == "create_load_balancer" else "change_delay"]
 
@@ -45,6 +51,7 @@ def with_access_log(app, path):
     log = open(path, "ab", 0)
 
     def logged(environ, start_response):
+        REQUEST.environ = environ
         entry = {
             "time": time.time(),
             "method": environ["REQUEST_METHOD"],

@@ -33,7 +33,7 @@ pub struct Built {
 }
 
 impl<'a> Leftovers<'a> {
-    /// As after a full sync, with a listener on port 80.
+    /// Starts from the state after a full sync, with a listener on port 80.
     pub fn new(s: &'a Scenario, release: Release, ingress: &'a str, node: &'a Node) -> Self {
         let mut leftovers = Self {
             s,
@@ -63,7 +63,7 @@ impl<'a> Leftovers<'a> {
         format!("Kubernetes ingress {ingress} in namespace {scenario} from cluster {scenario}")
     }
 
-    /// The first sync never came to its end.
+    /// Leaves the description as it is before the first sync has finished.
     pub fn unfinished(&mut self) {
         self.description = self.subject();
     }
@@ -128,7 +128,7 @@ impl<'a> Leftovers<'a> {
         json!([{"name": node.name, "address": node.addresses[0], "protocol_port": port}])
     }
 
-    /// The sync ended between creating a pool and giving it members.
+    /// Adds a pool without members, as an interrupted sync leaves it.
     pub fn empty_pool(&mut self, service: &str) {
         self.add_pool(&self.pool_name(service), json!([]));
     }
@@ -178,21 +178,21 @@ impl<'a> Leftovers<'a> {
         let created = octavia.create("/loadbalancers", "loadbalancer", fields);
         let id = text(&created.await["id"]);
         self.s.cloud.active(&id).await;
-        let head = &octavia.get(&format!("/loadbalancers/{id}")).await["loadbalancer"];
+        let balancer = &octavia.get(&format!("/loadbalancers/{id}")).await["loadbalancer"];
         Built {
             id,
-            vip: address_in(&head["vip_address"]),
-            vip_port: head["vip_port_id"].clone(),
+            vip: address_in(&balancer["vip_address"]),
+            vip_port: balancer["vip_port_id"].clone(),
         }
     }
 
-    /// It describes an address of the user's in the same way as its own.
+    /// Attaches a floating IP. The Go controller gives the user's addresses this description too.
     pub async fn floating_ip(&self, built: &Built) -> Address {
         let description = format!("Floating IP for {}", self.subject());
         allocate(self.s, &description, &built.vip_port).await
     }
 
-    /// A group that opens a Service's node port on every port of these nodes.
+    /// Creates a security group that opens a Service's node port on every port of these nodes.
     pub async fn security_group(&self, service: &str, nodes: &[&Node]) {
         let (s, ingress, scenario) = (self.s, self.ingress, &self.s.name);
         let description = format!(

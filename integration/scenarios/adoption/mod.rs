@@ -26,18 +26,22 @@ async fn adopted(s: &Scenario, ingress: &Ingress, built: &Built) {
 }
 
 /// Checks that a load balancer has no pool or policy beyond those that its routes need.
-async fn assert_tidy(s: &Scenario, built: &Built, pools: usize, policies: usize) {
+async fn assert_no_spare_objects(s: &Scenario, built: &Built, pools: usize, policies: usize) {
     let get = async |kind: &str, id: &str| {
         s.cloud.octavia.get(&format!("/{kind}s/{id}")).await[kind].take()
     };
-    let head = get("loadbalancer", &built.id).await;
+    let balancer = get("loadbalancer", &built.id).await;
     let mut found = 0;
-    for listener in head["listeners"].as_array().unwrap() {
+    for listener in balancer["listeners"].as_array().unwrap() {
         let listener = get("listener", &text(&listener["id"])).await;
         found += listener["l7policies"].as_array().unwrap().len();
     }
-    let counts = (head["pools"].as_array().unwrap().len(), found);
-    assert_eq!(counts, (pools, policies), "pools and policies of {head}");
+    let counts = (balancer["pools"].as_array().unwrap().len(), found);
+    assert_eq!(
+        counts,
+        (pools, policies),
+        "pools and policies of {balancer}"
+    );
 }
 
 #[tokio::test]
@@ -70,6 +74,8 @@ async fn a_public_https_load_balancer_is_adopted_and_its_secret_and_group_are_re
     https("/apiary").reaches("api").await;
     let (web, api) = (https("/").steadily().await, https("/api").steadily().await);
     let apiary = https("/apiary").steadily().await;
+
+    s.phase("adopt under traffic");
     let _controller = config(&s)
         .set("octavia.manage-security-groups", true)
         .start();
@@ -83,7 +89,7 @@ async fn a_public_https_load_balancer_is_adopted_and_its_secret_and_group_are_re
     assert_eq!(apiary.stop().await.phases(), ["api", "web"]);
     assert_eq!(s.cloud.load_balancer().await["id"], built.id);
     assert_eq!(s.published(&ingress).await, Some(address));
-    assert_tidy(&s, &built, 2, 2).await;
+    assert_no_spare_objects(&s, &built, 2, 2).await;
     assert!(groups_on(&s, &node.port_ids[0]).await.contains(&group));
     let of_neighbour = [format!("kube_ingress_{0}_{0}_web-2_tls", s.name)];
     let mut secrets = stored_secrets(&s).await;
@@ -96,12 +102,16 @@ async fn a_public_https_load_balancer_is_adopted_and_its_secret_and_group_are_re
             .headers
             .contains_key("x-forwarded-for")
     );
+
+    s.phase("port 80 stays closed until ssl-redirect is set");
     let http = address.http("web.test", "/");
     assert_eq!(http.outcome().await, Outcome::Unreachable);
 
     s.apply(&ingress.clone().annotate("ssl-redirect", "true"))
         .await;
     http.answers(308).await;
+
+    s.phase("delete");
     s.delete(&ingress).await;
     s.gone(&ingress).await;
     assert_eq!(s.cloud.load_balancers().await.len(), 0);
@@ -149,7 +159,7 @@ async fn what_v1_15_built_is_adopted_and_the_users_address_survives_it_in_every_
     assert_eq!(shadowed.stop().await.phases(), ["web", "api"]);
     assert_eq!(address.http("web.test:8080", "/").outcome().await, "web");
     assert_eq!(s.published(&ingress).await, Some(address));
-    assert_tidy(&s, &built, 3, 2).await;
+    assert_no_spare_objects(&s, &built, 3, 2).await;
 
     s.delete(&ingress).await;
     s.gone(&ingress).await;
@@ -206,7 +216,7 @@ async fn half_finished_load_balancers_are_completed() {
     of_doubled.stop().await.assert_only(&["web"]);
     assert_eq!(broken.vip.http("a.wild.test", "/").outcome().await, "api");
     assert_eq!(broken.vip.http("web.test", "/").outcome().await, 503);
-    assert_tidy(&s, &broken, 2, 2).await;
+    assert_no_spare_objects(&s, &broken, 2, 2).await;
     let all = s.cloud.load_balancers().await;
     let ids: BTreeSet<_> = all.iter().map(|each| text(&each["id"])).collect();
     assert_eq!(ids, [bare.id, broken.id, doubled.id, double.id].into());

@@ -54,7 +54,7 @@ async fn a_create_whose_answer_is_lost_or_that_lands_late_is_sent_once() {
 }
 
 #[tokio::test]
-async fn of_twins_the_one_that_serves_is_kept() {
+async fn of_duplicate_load_balancers_the_one_that_serves_is_kept() {
     let s = Scenario::start().await;
     s.services(&["web"]).await;
     issue(&s).await;
@@ -87,10 +87,10 @@ async fn of_twins_the_one_that_serves_is_kept() {
     });
     octavia.create("/pools", "pool", pool).await;
     barbican.post("/secrets", sent("POST secrets")).await;
-    let twin = sent("POST loadbalancers");
-    let twin = octavia.post("/loadbalancers", twin).await;
+    let duplicate = sent("POST loadbalancers");
+    let duplicate = octavia.post("/loadbalancers", duplicate).await;
     let mut ip = sent("POST floatingips");
-    ip["floatingip"]["port_id"] = twin["loadbalancer"]["vip_port_id"].clone();
+    ip["floatingip"]["port_id"] = duplicate["loadbalancer"]["vip_port_id"].clone();
     neutron.post("/floatingips", ip).await;
 
     controller.restart();
@@ -111,7 +111,7 @@ async fn each_kind_of_refusal_gets_its_own_treatment() {
     let _controller = proxies.config(&s).start();
     let once = |method, kind| Rule::on(method, kind).times(1);
 
-    // Too large: what does not fit is sent later. A lock: waited for, and nobody is alarmed.
+    s.phase("a 413 splits the create, and a 409 is waited out, with no warning");
     let populated = |call: &Call| call.is_on("loadbalancers") && call.body.contains("l7policies");
     let too_large = octavia.inject(Rule::when(populated), Fault::status(413));
     let locked = Fault::answer(409, "Load Balancer 1 is immutable and cannot be updated.");
@@ -124,7 +124,7 @@ async fn each_kind_of_refusal_gets_its_own_treatment() {
     assert!(alarms.is_empty(), "{alarms:#?}");
     s.holds(Inventory::WEB).await;
 
-    // Longer than any pause of its own after one failure.
+    // Three seconds is longer than the controller's own backoff after one failure.
     for (status, service) in [(429, "shop"), (503, "blog")] {
         let busy = Fault::status(status).header("Retry-After", "3");
         let start = octavia.calls().len();
@@ -139,7 +139,7 @@ async fn each_kind_of_refusal_gets_its_own_treatment() {
         s.holds(Inventory::WEB).await;
     }
 
-    // One status, two causes; and one cause, two statuses.
+    s.phase("each 403 and 409 names its own cause");
     let forbidden = Fault::answer(403, "Policy does not allow this request to be performed.");
     octavia.inject(once("POST", "pools"), forbidden);
     let full = Fault::answer(403, "Quota has been met for resources: Pool");
@@ -163,7 +163,7 @@ async fn each_kind_of_refusal_gets_its_own_treatment() {
     assert_eq!(request.outcome().await, "shop");
 }
 
-/// As on a cloud whose operator has set the largest page to one object.
+/// Limits a list to one object, as a cloud with that page size would.
 fn one_per_page(path: &str) -> String {
     match path.contains('?') {
         true => path.replace("&limit=100", "") + "&limit=1",

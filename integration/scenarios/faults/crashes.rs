@@ -1,4 +1,4 @@
-//! The controller is killed after each of its writes, before it hears the answer.
+//! The controller is killed after each of its writes, before it gets the answer.
 //!
 //! That covers every state in which a kill can leave the cloud and the cluster.
 
@@ -6,13 +6,14 @@ use std::sync::Arc;
 
 use super::*;
 
-struct Gauntlet {
+/// A controller that is killed after each write.
+struct Crashing {
     proxies: Proxies,
     controller: Controller,
     _api: ApiProxy,
 }
 
-impl Gauntlet {
+impl Crashing {
     async fn start(s: &Scenario, adjust: impl FnOnce(Config) -> Config) -> Self {
         let (proxies, api) = (Proxies::start().await, ApiProxy::start().await);
         let config = proxies.config(s).through_api(&api).resync_often();
@@ -49,13 +50,13 @@ impl Gauntlet {
 }
 
 #[tokio::test]
-async fn kills_throughout_a_life_with_tls_leave_nothing_spare() {
+async fn endurance_kills_throughout_a_life_with_tls_leave_nothing_spare() {
     let s = Scenario::start().await;
     s.services(&["web", "shop"]).await;
     s.node("a").create().await;
     issue(&s).await;
     let with_group = |config: Config| config.set("octavia.manage-security-groups", true);
-    let gauntlet = Gauntlet::start(&s, |config| with_group(config.own_nodes())).await;
+    let crashing = Crashing::start(&s, |config| with_group(config.own_nodes())).await;
     let expected = Inventory {
         listeners: 2,
         policies: 2,
@@ -64,7 +65,7 @@ async fn kills_throughout_a_life_with_tls_leave_nothing_spare() {
         ..PUBLIC_WEB
     };
 
-    gauntlet
+    crashing
         .run(async {
             let ingress = public_web(&s).tls(&["web.test"], "tls");
             s.apply(&ingress).await;
@@ -97,7 +98,7 @@ async fn kills_throughout_a_life_with_tls_leave_nothing_spare() {
             assert_eq!(s.inventory().await, Inventory::EMPTY);
         })
         .await;
-    gauntlet.assert_killed_at(&[
+    crashing.assert_killed_at(&[
         "POST secrets",
         "POST loadbalancers",
         "POST floatingips",
@@ -120,9 +121,9 @@ async fn kills_throughout_a_build_step_by_step_leave_nothing_spare_in_every_lab(
     s.services(&["web"]).await;
     let (a, b) = (s.node("a").create().await, s.node("b").create().await);
     let serial = |config: Config| config.set("octavia.provider-requires-serial-api-calls", true);
-    let gauntlet = Gauntlet::start(&s, |config| serial(config.own_nodes())).await;
+    let crashing = Crashing::start(&s, |config| serial(config.own_nodes())).await;
 
-    gauntlet
+    crashing
         .run(async {
             let ingress = public_web(&s);
             s.apply(&ingress).await;
@@ -136,5 +137,5 @@ async fn kills_throughout_a_build_step_by_step_leave_nothing_spare_in_every_lab(
             assert_eq!(s.inventory().await, Inventory::EMPTY);
         })
         .await;
-    gauntlet.assert_killed_at(&["POST listeners", "POST members", "POST healthmonitors"]);
+    crashing.assert_killed_at(&["POST listeners", "POST members", "POST healthmonitors"]);
 }

@@ -48,6 +48,7 @@ async fn drift_is_repaired_within_one_resync_and_what_others_added_stays() {
         answer
     };
 
+    s.phase("members are removed and the floating IP is detached");
     before_the_last_resync(&controller, &proxy, async || {
         for (kind, path) in &tagged {
             write("PUT", path, json!({*kind: {"tags": ["billing"]}})).await;
@@ -71,6 +72,7 @@ async fn drift_is_repaired_within_one_resync_and_what_others_added_stays() {
     .await;
     request.reaches("web").await;
 
+    s.phase("a rule is changed");
     proxy.heal();
     controller.restart();
     before_the_last_resync(&controller, &proxy, async || {
@@ -82,7 +84,7 @@ async fn drift_is_repaired_within_one_resync_and_what_others_added_stays() {
     .await;
     request.reaches("web").await;
 
-    // Our own writes to the tagged objects keep the tags.
+    s.phase("the controller's writes keep the tags of others");
     let tuned = ingress.clone().annotate("timeout-client-data", "9000");
     s.apply(&tuned.annotate("session-affinity", "source-ip"))
         .await;
@@ -103,6 +105,7 @@ async fn drift_is_repaired_within_one_resync_and_what_others_added_stays() {
         assert_eq!(octavia.get(path).await[kind]["tags"], json!(["billing"]));
     }
 
+    s.phase("the load balancer is deleted");
     proxy.heal();
     controller.restart();
     before_the_last_resync(&controller, &proxy, async || {

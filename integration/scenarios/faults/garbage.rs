@@ -17,17 +17,17 @@ async fn ingresses_that_leave_in_any_way_leave_nothing_and_unmarked_objects_stay
     let s = Scenario::start().await;
     let api = ApiProxy::start().await;
     let controller = s.config().through_api(&api).resync_often().start();
-    let doomed = s.namespace("doomed").await;
+    let deleted = s.namespace("deleted").await;
     s.services(&["web"]).await;
-    s.apply(&Service::new(&doomed, "web")).await;
+    s.apply(&Service::new(&deleted, "web")).await;
     issue(&s).await;
     let stripped = public_web(&s).tls(&["web.test"], "tls");
     let reclassed = s.ingress("reclassed").route("web.test", "/", "web");
-    let ingresses = [&stripped, &reclassed, &public_web(&s).namespace(&doomed)];
+    let ingresses = [&stripped, &reclassed, &public_web(&s).namespace(&deleted)];
     for ingress in ingresses {
         s.apply(ingress).await;
     }
-    // As the Go controller would have left them, for an Ingress that does not exist.
+    // These objects are as the Go controller leaves them, for an Ingress that does not exist.
     let (name, cloud) = (&s.name, &s.cloud);
     let described = format!("Kubernetes ingress old in namespace {name} from cluster {name}");
     let base = format!("kube_ingress_{name}_{name}_old");
@@ -45,9 +45,10 @@ async fn ingresses_that_leave_in_any_way_leave_nothing_and_unmarked_objects_stay
         s.address(ingress).await;
     }
 
+    s.phase("a class changes and a namespace is deleted");
     let other = s.foreign_class().await;
     s.apply(&reclassed.clone().class(&other)).await;
-    s.kubectl(&["delete", "namespace", &doomed]).await;
+    s.kubectl(&["delete", "namespace", &deleted]).await;
     until("the finalizer to go", async || {
         s.get(&reclassed).await.unwrap()["metadata"]["finalizers"].is_null()
     })
@@ -56,6 +57,7 @@ async fn ingresses_that_leave_in_any_way_leave_nothing_and_unmarked_objects_stay
     let before = s.inventory().await;
     assert_eq!((before.load_balancers, before.floating_ips), (2, 2));
 
+    s.phase("a forced deletion that no list can confirm");
     controller.kill();
     s.patch(&stripped, json!({"metadata": {"finalizers": null}}))
         .await;
@@ -73,6 +75,7 @@ async fn ingresses_that_leave_in_any_way_leave_nothing_and_unmarked_objects_stay
     s.resyncs(1).await;
     assert_eq!(s.inventory().await, before);
 
+    s.phase("a list confirms the deletion");
     api.heal();
     let unmarked = Inventory {
         load_balancers: 1,
@@ -87,7 +90,7 @@ async fn ingresses_that_leave_in_any_way_leave_nothing_and_unmarked_objects_stay
 }
 
 #[tokio::test]
-async fn no_blindness_and_no_new_class_deletes_a_load_balancer_or_empties_a_pool() {
+async fn no_failed_list_and_no_new_class_deletes_a_load_balancer_or_empties_a_pool() {
     let s = Scenario::start().await;
     let node = s.node("a").create().await;
     let api = ApiProxy::start().await;
@@ -130,7 +133,7 @@ async fn no_blindness_and_no_new_class_deletes_a_load_balancer_or_empties_a_pool
         assert_untouched(&format!("{kind} could not be listed")).await;
     }
 
-    // The cache is told that there are no Ingresses. Only a fresh list sees the truth.
+    // The first list and the watch show no Ingresses. Only a later list shows the real ones.
     controller.kill();
     let synced = AtomicBool::new(false);
     api.judge(move |call| {

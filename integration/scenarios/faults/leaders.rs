@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::*;
 
-/// Each has its own proxies, so that its calls can be told apart and cut off.
+/// A controller with its own proxies, so that its calls can be identified and blocked.
 struct Replica {
     controller: Controller,
     octavia: Proxy,
@@ -52,6 +52,7 @@ async fn a_standby_takes_over_from_a_leader_that_is_killed_cut_off_or_terminated
     assert!(!second.leads().await);
     assert!(second.octavia.calls().is_empty());
 
+    s.phase("the leader is killed");
     let killed = Instant::now();
     first.controller.kill();
     point_at("second").await;
@@ -59,7 +60,7 @@ async fn a_standby_takes_over_from_a_leader_that_is_killed_cut_off_or_terminated
     assert!(took < Duration::from_secs(20), "{took:?}");
     request.reaches("second").await;
 
-    // It still sees the edit and keeps trying to write it, for as long as it thinks it may.
+    s.phase("the leader cannot renew its Lease, and keeps retrying a write");
     let third = Replica::start(&s).await;
     let tries = second.octavia.inject(Rule::writes(), Fault::status(503));
     point_at("third").await;
@@ -76,7 +77,7 @@ async fn a_standby_takes_over_from_a_leader_that_is_killed_cut_off_or_terminated
     let (old, new) = (second.octavia.calls(), third.octavia.calls());
     assert!(old.last().unwrap().time < new[0].time);
 
-    // The leader is in the middle of a write that gets no answer.
+    s.phase("the leader is terminated during a write that hangs");
     second.api.heal();
     second.octavia.heal();
     let hung = third.octavia.inject(Rule::writes(), Fault::Hang);

@@ -39,7 +39,7 @@ impl Proxies {
         self.each().into_iter().flat_map(Proxy::calls).collect()
     }
 
-    /// The summary of each write, service by service.
+    /// Returns the summary of each write, service by service.
     pub fn writes(&self) -> Vec<String> {
         let writes = self.calls().into_iter().filter(Call::is_write);
         writes.map(|call| call.summary()).collect()

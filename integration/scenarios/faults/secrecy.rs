@@ -7,16 +7,16 @@ use base64::prelude::*;
 use super::*;
 
 /// Any stretch of a key this long counts as a leak.
-const TELLING: usize = 24;
+const LEAK_LENGTH: usize = 24;
 /// The start of every token that Keystone issues.
 const FERNET: &str = "gAAAAA";
 
 fn stretches(secret: &str) -> impl Iterator<Item = String> {
-    let chunks = secret.as_bytes().chunks_exact(TELLING);
+    let chunks = secret.as_bytes().chunks_exact(LEAK_LENGTH);
     chunks.map(|chunk| String::from_utf8_lossy(chunk).into())
 }
 
-/// As PEM, and as the API server holds it.
+/// Returns pieces of a key, both as PEM and in the API server's Base64.
 fn traces_of_key(pem: &str) -> Vec<String> {
     let body = pem.lines().filter(|line| !line.starts_with("-----"));
     let encoded = BASE64_STANDARD.encode(pem);
@@ -37,7 +37,7 @@ async fn the_most_verbose_log_the_events_and_the_metrics_hold_no_secret() {
     let ingress = ingress.tls(&["bad.test"], "mismatched");
     s.apply(&ingress).await;
 
-    // Servers quote what they refuse.
+    // A server may quote the request in its error, so the proxies do so here.
     let password = &s.cloud.user.password;
     let keystone = Proxy::start(Server::Keystone).await;
     let wrong = Fault::answer(401, &format!("{password} is wrong"));

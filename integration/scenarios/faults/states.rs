@@ -13,7 +13,7 @@ async fn children_in_error_are_repaired_in_every_lab() {
     let request = s.address(&ingress).await.http("web.test", "/");
     let id = s.only("/loadbalancers").await;
 
-    // As the worker leaves it: a failed write ends by setting the load balancer ACTIVE.
+    // After a failed write, Octavia leaves the child in ERROR and the load balancer ACTIVE.
     let tables = [
         "listener",
         "pool",
@@ -75,6 +75,7 @@ async fn a_load_balancer_in_error_is_rebuilt_with_backoff_until_it_has_served_an
     assert!(pauses[0] >= 2.0 && pauses[1] >= 4.0, "{pauses:?}");
     s.holds(PUBLIC_WEB).await;
 
+    s.phase("an operating_status of ERROR replaces nothing");
     let id = s.only("/loadbalancers").await;
     let calls = s.calls(Server::Octavia);
     let (error, now) = ("operating_status = 'ERROR'", "UTC_TIMESTAMP()");
@@ -86,6 +87,7 @@ async fn a_load_balancer_in_error_is_rebuilt_with_backoff_until_it_has_served_an
     s.apply(&ingress).await;
     s.resyncs(1).await;
 
+    s.phase("after it has served, ERROR is only reported");
     lab()
         .set_provisioning_status("load_balancer", &id, "ERROR")
         .await;
@@ -94,6 +96,7 @@ async fn a_load_balancer_in_error_is_rebuilt_with_backoff_until_it_has_served_an
     assert_eq!(calls.writes(), [] as [&str; 0]);
     assert_eq!(request.outcome().await, "web");
 
+    s.phase("replace-on-error");
     s.apply(&opted_in).await;
     s.holds(PUBLIC_WEB).await;
     assert_ne!(s.only("/loadbalancers").await, id);

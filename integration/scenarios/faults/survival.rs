@@ -1,4 +1,4 @@
-//! Trouble around the process. Expired tokens are in `keystone`.
+//! Failures of the metrics port and the API server. Expired tokens are in `keystone`.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
@@ -45,7 +45,7 @@ async fn a_busy_port_and_a_watch_that_is_too_old_are_survived() {
 }
 
 #[tokio::test]
-async fn an_api_server_restart_and_a_deleted_ingress_class_cost_no_request() {
+async fn exclusive_an_api_server_restart_and_a_deleted_ingress_class_cost_no_request() {
     let s = Scenario::exclusive().await;
     s.services(&["web", "shop"]).await;
     let class = s.ingress_class(&format!("{}-class", s.name), &[]);

@@ -12,9 +12,9 @@ pub struct Call {
     /// Seconds since 1970, when the request arrived.
     pub time: f64,
     pub method: String,
-    /// With the version and the query.
+    /// The path, with the version and the query.
     pub path: String,
-    /// At a proxy, 0 until the server has answered.
+    /// The status. At a proxy it is 0 until the server has answered.
     pub status: u16,
     /// How long the server took. A proxy does not record it.
     pub ms: f64,
@@ -27,7 +27,7 @@ pub struct Call {
 }
 
 impl Call {
-    /// On the clock of `time`.
+    /// Returns when the server answered, on the clock of `time`.
     pub fn answered(&self) -> f64 {
         self.time + self.ms / 1000.0
     }
@@ -49,7 +49,7 @@ impl Call {
         self.collection() == collection
     }
 
-    /// Such as `POST members`.
+    /// Returns the method and the collection, such as `POST members`.
     pub fn summary(&self) -> String {
         format!("{} {}", self.method, self.collection())
     }

@@ -16,9 +16,9 @@ use super::{Call, Cluster, Config};
 /// What becomes of one call.
 pub enum Verdict {
     Pass,
-    /// Answers 503; the server hears nothing.
+    /// Answers 503; the server gets nothing.
     Refuse,
-    /// Answers 500; the server hears nothing.
+    /// Answers 500; the server gets nothing.
     Fail,
     Hang,
     /// Forwards the call to this path and query instead.
@@ -43,7 +43,7 @@ struct Shared {
     connections: Mutex<JoinSet<()>>,
 }
 
-/// Give it to [`Config::through_api`]. It stops when dropped.
+/// A proxy for [`Config::through_api`]. It stops when dropped.
 pub struct ApiProxy {
     url: String,
     shared: Arc<Shared>,

@@ -13,7 +13,7 @@ pub struct Authority {
 pub struct Certificate {
     /// The leaf, then the intermediate.
     pub chain_pem: String,
-    /// PKCS#8.
+    /// The key, as PKCS#8.
     pub key_pem: String,
     /// The leaf, as [`super::Answer::certificate`] has it.
     pub der: Vec<u8>,
@@ -69,7 +69,7 @@ impl Authority {
         }
     }
 
-    /// With a given key, and a chance to set such things as `not_after`.
+    /// Issues a certificate for a given key. The caller may adjust fields such as `not_after`.
     pub fn issue_with(
         &self,
         hosts: &[&str],

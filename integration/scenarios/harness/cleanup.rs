@@ -18,7 +18,7 @@ pub(super) async fn cluster(scenario: &str) {
             let path = format!("{ingresses}/{}", text(&ingress["metadata"]["name"]));
             cluster.call("PATCH", &path, &release).await;
         }
-        // At once: the namespace controller would leave them to the next scenario for seconds.
+        // The namespace controller would take seconds to delete the Ingresses.
         delete(ingresses).await;
         if namespace_is_active(&cluster, &namespace).await {
             delete(format!("/api/v1/namespaces/{namespace}")).await;
@@ -38,13 +38,23 @@ async fn namespace_is_active(cluster: &Cluster, name: &str) -> bool {
     namespace.is_some_and(|namespace| namespace["status"]["phase"] == "Active")
 }
 
-/// The Keystone project and users stay: revoking them would slow every later token check.
+/// Empties a project. The project and its users stay, as revoking them slows every token check.
 pub(super) async fn cloud(project: &str, user: &User) {
     let (tenant, admin) = (Cloud::new(user.clone()), Cloud::admin());
-    for balancer in tenant.load_balancers().await {
+    let balancers = tenant.load_balancers().await;
+    // Deleting costs nearly as much as creating, so a lab that is about to go only stops HAProxy.
+    // Pike gets slow with many rows, so there the objects are always deleted.
+    if std::env::var_os("LAB_IS_DISPOSABLE").is_some() && !lab().is_pike() {
+        for balancer in balancers {
+            let marker = format!("amphorae/{}/abandoned", text(&balancer["id"]));
+            let _ = std::fs::write(lab().state.join(marker), ""); // no folder means no HAProxy
+        }
+        return;
+    }
+    for balancer in balancers {
         delete_load_balancer(&tenant, &text(&balancer["id"])).await;
     }
-    // As an admin, because a tenant may not delete the port of a server.
+    // An admin deletes these, because a tenant may not delete the port of a server.
     for (kind, filter) in [
         ("floatingips", ""),
         ("ports", "&device_owner=compute:nova"),

@@ -102,7 +102,7 @@ impl Cloud {
         self.keystone.token().await
     }
 
-    /// Needs an admin.
+    /// Creates a user with these roles in a project. Only an admin may call this.
     pub(super) async fn create_user(&self, name: &str, project: &Value, roles: &[&str]) -> User {
         let password = format!("secret-{:016x}", fastrand::u64(..));
         let fields = json!({"name": name, "password": password, "domain_id": "default"});

@@ -247,7 +247,7 @@ fn free_address() -> SocketAddr {
     SocketAddr::from(([127, byte(), byte(), byte()], 20254))
 }
 
-/// Killed when dropped, and its log is printed if the test is failing.
+/// A running controller. Dropping it kills it, and prints its log if the test is failing.
 #[must_use = "the controller is killed once this is dropped"]
 pub struct Controller {
     config: Config,
@@ -363,7 +363,7 @@ impl Drop for Controller {
 pub(super) struct Listeners(Arc<Mutex<Vec<String>>>);
 
 impl Listeners {
-    /// Whether one that runs says that it has work outstanding.
+    /// True if a running controller reports outstanding work.
     pub async fn any_is_busy(&self) -> bool {
         let addresses = self.0.lock().unwrap().clone();
         let scrapes = addresses.iter().map(|address| get(address, "/metrics"));

@@ -14,7 +14,7 @@ pub struct Inventory {
     pub policies: usize,
     pub floating_ips: usize,
     pub secrets: usize,
-    /// Besides Neutron's own `default`.
+    /// Security groups other than Neutron's `default`.
     pub security_groups: usize,
     /// Load balancers that are pending or in ERROR.
     pub unsettled: usize,

@@ -7,7 +7,6 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::{Finished, Server};
 
@@ -16,7 +15,6 @@ use super::{Finished, Server};
 pub struct Lab {
     pub state: PathBuf,
     pub command: PathBuf,
-    pub options: PathBuf,
     pub kubeconfig: PathBuf,
     pub kube_version: String,
     pub octavia_version: String,
@@ -91,20 +89,10 @@ impl Lab {
         Refusal { table }
     }
 
-    pub(super) fn read_options(&self) -> Value {
-        serde_json::from_slice(&fs::read(&self.options).unwrap()).unwrap()
-    }
-
-    pub(super) fn write_options(&self, options: &Value) {
-        let draft = self.options.with_extension("new");
-        fs::write(&draft, options.to_string()).unwrap();
-        fs::rename(draft, &self.options).unwrap();
-    }
-
-    /// A lock on files, so that it also holds between processes.
+    /// Locks the lab. The lock is on files, so that it also holds between processes.
     pub(super) fn lock(&self, exclusive: bool) -> File {
         let open = |name| File::create(self.state.join(name)).unwrap();
-        // Whoever waits keeps the turnstile, or sharers would starve an exclusive scenario.
+        // A waiting scenario holds this first lock, so that shared ones cannot starve an exclusive one.
         let (turnstile, lock) = (open("turnstile.lock"), open("scenarios.lock"));
         turnstile.lock().unwrap();
         if exclusive {

@@ -3,7 +3,7 @@
 //! Every failure is a panic that says what was expected. The module depends on nothing else in
 //! the repository, so a benchmark can include it with `#[path]`.
 
-// A toolbox: no one binary uses all of it, and a panic is how it reports.
+// No binary uses all of the harness, and the harness reports by panicking.
 #![allow(dead_code, unused_imports)]
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 

@@ -11,7 +11,7 @@ use super::{Manifest, Scenario, lab, text};
 pub enum Subnet {
     Private,
     Ipv6,
-    /// On another network.
+    /// A subnet of another network.
     Second,
 }
 
@@ -61,7 +61,7 @@ pub(super) fn readiness(ready: bool) -> Value {
     json!({"conditions": [{"type": "Ready", "status": if ready { "True" } else { "False" }}]})
 }
 
-/// Without addresses, which come with its ports.
+/// The manifest has no addresses yet. They come from the node's ports.
 impl Manifest for NodeBuilder<'_> {
     fn manifest(&self) -> Value {
         self.manifest.clone()

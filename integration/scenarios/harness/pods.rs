@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Manifest, Scenario, until};
 
-/// It has the port 8080, named `web`.
+/// A pod with the port 8080, named `web`.
 #[derive(Clone, Debug)]
 pub struct Pod {
     pub address: Ipv4Addr,
@@ -20,7 +20,7 @@ impl Manifest for Pod {
 }
 
 impl Scenario {
-    /// A ready pod with the label `app`. Deleted, it stays terminating.
+    /// A ready pod with the label `app`. Once deleted, it stays terminating.
     pub async fn pod(&self, app: &str, node: &str) -> Pod {
         let account = format!("/api/v1/namespaces/{}/serviceaccounts/default", self.name);
         until("the namespace's service account", async || {

@@ -27,9 +27,9 @@ type Condition = Box<dyn Fn(&Call) -> bool + Send + Sync>;
 
 #[derive(Clone)]
 pub enum Fault {
-    /// Closes the connection; the server hears nothing. [`super::Lab::refuse`] refuses it instead.
+    /// Closes the connection; the server gets nothing. [`super::Lab::refuse`] refuses it instead.
     Down,
-    /// Never answers; the server hears nothing.
+    /// Never answers; the server gets nothing.
     Hang,
     /// Answers in the server's place.
     Answer {
@@ -60,7 +60,7 @@ impl Fault {
         Self::answer(status, "injected by the proxy")
     }
 
-    /// With a message where Octavia puts its own.
+    /// Answers with this status, and with a message in Octavia's `faultstring`.
     pub fn answer(status: u16, faultstring: &str) -> Self {
         let body = serde_json::json!({"faultstring": faultstring}).to_string();
         Self::Answer {
@@ -90,7 +90,7 @@ impl Fault {
         Self::Rewrite(Arc::new(edit))
     }
 
-    /// Calls the hook and closes the connection: before the server hears of the call, or with
+    /// Calls the hook and closes the connection: before the server gets the call, or with
     /// [`Self::after_forwarding`], once it has done the work.
     pub fn hook(hook: impl Fn() + Send + Sync + 'static) -> Self {
         Self::Hook(Arc::new(hook), Box::new(Self::Down))
@@ -163,11 +163,11 @@ struct Shared {
     http: reqwest::Client,
     rules: Mutex<Vec<(Rule, Fault, Injected)>>,
     calls: Mutex<Vec<Call>>,
-    /// Held for reading by each call that the server is working on.
+    /// A lock that is held for reading by each call that the server is working on.
     forwarding: tokio::sync::RwLock<()>,
 }
 
-/// Give it to [`super::Config::through`]. It stops when dropped.
+/// A proxy for [`super::Config::through`]. It stops when dropped.
 pub struct Proxy {
     pub server: Server,
     pub address: SocketAddr,
@@ -290,7 +290,7 @@ impl Shared {
                 let (head, body) = request.into_parts();
                 let body = axum::body::to_bytes(Body::new(body), usize::MAX).await;
                 let request = Request::from_parts(head, body.map_err(io::Error::other)?);
-                // A task of its own, as a real server finishes the work of a client that left.
+                // The call runs in its own task, as a real server finishes the work of a client that left.
                 let answer = tokio::spawn(shared.handle(request)).await??;
                 io::Result::Ok(answer.map(Body::from))
             }

@@ -5,6 +5,7 @@ use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::Mutex;
 use std::thread;
+use std::time::Instant;
 
 use base64::prelude::*;
 use serde_json::{Value, json};
@@ -16,7 +17,7 @@ use super::{
     lab, text, until,
 };
 
-/// On every cluster-wide object that a scenario makes; the value is its name.
+/// The label on every cluster-wide object that a scenario makes. Its value is the scenario's name.
 pub(super) const OWNER_LABEL: &str = "lab.test/scenario";
 const ROLES: [&str; 2] = ["member", "load-balancer_member"];
 
@@ -26,16 +27,17 @@ const ROLES: [&str; 2] = ["member", "load-balancer_member"];
 pub struct Scenario {
     pub name: String,
     pub project_id: String,
-    /// As the scenario's user, so lists hold this scenario's objects only.
+    /// The cloud as the scenario's user sees it, so lists hold this scenario's objects only.
     pub cloud: Cloud,
-    /// For configs and logs. It stays until the next `lab up`.
+    /// The folder for configs and logs. It stays until the next `lab up`.
     pub folder: PathBuf,
     pub(super) listeners: Listeners,
     cluster: Cluster,
     /// The id and the user of each project to clean up.
     projects: Mutex<Vec<(String, User)>>,
-    /// The lab's options as they were, if the scenario has the lab to itself.
-    exclusive: Option<Value>,
+    /// True if the scenario has the lab to itself.
+    exclusive: bool,
+    began: Instant,
     _lock: File,
 }
 
@@ -45,7 +47,7 @@ impl Scenario {
         Self::new(false).await
     }
 
-    /// Runs alone, as one must that stops the API server, sets delays or uses the default controller name.
+    /// Runs alone, which a scenario needs to stop the API server or to use the default controller name.
     pub async fn exclusive() -> Self {
         Self::new(true).await
     }
@@ -63,10 +65,11 @@ impl Scenario {
             project_id,
             cloud: Cloud::new(user),
             cluster: Cluster::connect().await,
-            exclusive: exclusive.then(|| lab().read_options()),
+            exclusive,
             name,
             folder,
             listeners: Listeners::default(),
+            began: Instant::now(),
             _lock: lock,
         };
         scenario.create_namespace(&scenario.name).await;
@@ -209,12 +212,12 @@ impl Scenario {
         AccessLog::from_now(server, &self.project_id)
     }
 
-    /// Whether one of its controllers says that it has work outstanding.
+    /// True if one of the scenario's controllers reports outstanding work.
     pub async fn has_work(&self) -> bool {
         self.listeners.any_is_busy().await
     }
 
-    /// The result returns how many resyncs have begun since now.
+    /// Returns a function that counts how many resyncs have begun since now.
     pub(super) fn count_resyncs(&self) -> impl Fn() -> usize + use<> {
         let calls = self.calls(Server::Neutron);
         // Every resync lists these, also on Pike, where it seldom lists load balancers.
@@ -245,13 +248,20 @@ impl Scenario {
         .await;
     }
 
-    /// Seconds that a load balancer stays pending, until the scenario ends.
+    /// Sets how many seconds this project's load balancers stay pending after a write.
     pub fn set_delays(&self, create: f64, change: f64) {
-        self.assert_exclusive();
-        let mut options = lab().read_options();
-        options["create_delay"] = json!(create);
-        options["change_delay"] = json!(change);
-        lab().write_options(&options);
+        let delays = json!({"create_delay": create, "change_delay": change});
+        let draft = self.file("delays.json", delays.to_string());
+        fs::rename(draft, self.delays_file()).unwrap();
+    }
+
+    fn delays_file(&self) -> PathBuf {
+        lab().state.join(format!("delays-{}.json", self.project_id))
+    }
+
+    /// Names the part of a long scenario that starts here. A failure prints the names so far.
+    pub fn phase(&self, name: &str) {
+        println!("phase at {:.0?}: {name}", self.began.elapsed());
     }
 
     pub async fn stop_api_server(&self) {
@@ -264,7 +274,7 @@ impl Scenario {
     }
 
     fn assert_exclusive(&self) {
-        assert!(self.exclusive.is_some(), "this needs Scenario::exclusive()");
+        assert!(self.exclusive, "this needs Scenario::exclusive()");
     }
 }
 
@@ -278,11 +288,11 @@ impl Deref for Scenario {
 
 impl Drop for Scenario {
     fn drop(&mut self) {
+        let _ = fs::remove_file(self.delays_file()); // most scenarios have none
         let (name, projects) = (&self.name, &*self.projects.get_mut().unwrap());
-        let options = &self.exclusive;
+        let exclusive = self.exclusive;
         let clean = async || {
-            if let Some(options) = options {
-                lab().write_options(options);
+            if exclusive {
                 lab().run(&["apiserver", "start"]).await;
             }
             cleanup::cluster(name).await;
@@ -298,6 +308,9 @@ impl Drop for Scenario {
         };
         let cleaned =
             thread::scope(|scope| scope.spawn(|| runtime().unwrap().block_on(clean())).join());
+        let test = thread::current().name().unwrap_or_default().to_owned();
+        let seconds = self.began.elapsed().as_secs();
+        let _ = fs::write(self.folder.join("time"), format!("{seconds} {test}\n"));
         assert!(
             cleaned.is_ok() || thread::panicking(),
             "could not clean up after {name}"

@@ -17,9 +17,9 @@ use super::{Authority, eventually_eq, until};
 /// A dropped SYN shows only as this time-out.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
-/// Shorter than any write takes, so that every state in between gets a request.
+/// The pause in steady traffic. It is shorter than a write, so every state gets a request.
 const STEADY_INTERVAL: Duration = Duration::from_millis(200);
-/// More than the members of any scenario's pool, so round robin visits them all.
+/// The requests in one round. No pool has as many members, so round robin visits them all.
 const ROUND: usize = 12;
 
 /// A load balancer's VIP or floating IP.
@@ -214,7 +214,7 @@ impl Request {
     }
 
     async fn send_by_url(&self) -> reqwest::Result<Answer> {
-        // Unwrapped, or a mistake in a test would pass for a closed port.
+        // This panics on an error, or a mistake in a test would look like a closed port.
         let (client, request) = self.build().unwrap().build_split();
         let response = client.execute(request.unwrap()).await?;
         let tls = response.extensions().get::<reqwest::tls::TlsInfo>();

@@ -6,7 +6,7 @@ use crate::addresses::{allocate, delete, public, public_at};
 /// Applies `web.test/` on a floating IP, and waits until it serves there.
 async fn serve_publicly(s: &Scenario) -> (Ingress, Address) {
     s.services(&["web"]).await;
-    let ingress = public(&unchecked(s, "web")).route("web.test", "/", "web");
+    let ingress = public(&unmonitored(s, "web")).route("web.test", "/", "web");
     s.apply(&ingress).await;
     let address = s.address(&ingress).await;
     address.http("web.test", "/").reaches("web").await;
@@ -18,10 +18,10 @@ async fn a_classs_floating_ip_goes_to_its_group_and_a_lone_ingress_keeps_its_add
     let s = Scenario::start().await;
     let config = class_group(&s, &[("internal", "false")]).await;
     s.services(&["web"]).await;
-    let lone = unchecked(&s, "a-lone")
+    let lone = unmonitored(&s, "a-lone")
         .annotate("group", "")
         .route("lone.test", "/", "web");
-    let grouped = unchecked(&s, "b-grouped").route("grouped.test", "/", "web");
+    let grouped = unmonitored(&s, "b-grouped").route("grouped.test", "/", "web");
     apply_all(&s, &[&lone, &grouped]).await;
     let _controller = config.start();
     let own = s.address(&lone).await;
@@ -47,7 +47,7 @@ async fn of_two_ingresses_that_name_one_floating_ip_at_once_the_loser_keeps_its_
     let s = Scenario::start().await;
     s.services(&["web"]).await;
     let rivals = ["east", "west"]
-        .map(|name| public(&unchecked(&s, name)).route(&format!("{name}.test"), "/", "web"));
+        .map(|name| public(&unmonitored(&s, name)).route(&format!("{name}.test"), "/", "web"));
     apply_all(&s, &rivals.each_ref()).await;
     let controller = s.config().start();
     let own = [s.address(&rivals[0]).await, s.address(&rivals[1]).await];
@@ -71,7 +71,7 @@ async fn of_two_ingresses_that_name_one_floating_ip_at_once_the_loser_keeps_its_
 }
 
 #[tokio::test]
-async fn a_typo_in_the_class_freezes_the_load_balancer_until_it_is_mended() {
+async fn a_typo_in_the_class_freezes_the_load_balancer_until_it_is_fixed() {
     let s = Scenario::start().await;
     let _controller = start_resyncing(s.config());
     let (ingress, address) = serve_publicly(&s).await;
@@ -148,11 +148,11 @@ async fn two_installations_with_one_cluster_name_leave_each_others_ingresses_alo
         let controller_name = format!("lab.test/{name}");
         s.apply(&s.class_of(&controller_name, &name, &[])).await;
         s.services(&[side]).await;
-        let ingress = unchecked(&s, side)
+        let ingress = unmonitored(&s, side)
             .class_name(&name)
             .route("web.test", "/", side);
         s.apply(&ingress).await;
-        // Not the IngressClass's name, so that only the controller name selects the Ingress.
+        // `ingress.class` differs from the IngressClass's name, so that only the controller name selects the Ingress.
         let config = s.config().set("ingress.class", format!("{name}-default"));
         (
             config.set("ingress.controller-name", controller_name),

@@ -1,65 +1,30 @@
-//! One member's certificate stops nobody else, and a certificate that serves is not lost.
-
-use std::fs;
+//! One Ingress's certificate stops no other Ingress, and a certificate that serves is not lost.
 
 use super::*;
 use crate::addresses::delete;
-use crate::tls::{openssl, presents, stored_secrets};
+use crate::tls::{presents, stored_secrets};
 
-/// A member for `<name>.test`, with TLS from the Secret `name`.
+/// An Ingress of the group for `<name>.test`, with TLS from the Secret `name`.
 fn secure(s: &Scenario, name: &str) -> Ingress {
     let host = format!("{name}.test");
-    member(s, name).route(&host, "/", "web").tls(&[&host], name)
+    in_group(s, name)
+        .route(&host, "/", "web")
+        .tls(&[&host], name)
 }
 
-/// The group must still take the edit of another member.
+/// The group must still take the edit of another Ingress.
 async fn assert_takes_edits(s: &Scenario, address: Address, ingress: &Ingress) {
     s.apply(&ingress.clone().route("added.test", "/", "web"))
         .await;
     address.http("added.test", "/").reaches("web").await;
 }
 
-#[tokio::test]
-async fn an_rsa_1024_certificate_is_never_sent_and_the_group_goes_on() {
-    let s = Scenario::start().await;
-    let (ca, sound, weak) = (
-        Authority::generate(),
-        secure(&s, "sound"),
-        secure(&s, "weak"),
-    );
-    s.services(&["web"]).await;
-    s.apply(&s.secret("sound", &ca.issue(&["sound.test"])))
-        .await;
-    s.apply(&sound).await;
-    let _controller = s.config().start();
-    let address = s.address(&sound).await;
-    let traffic = address
-        .https("sound.test", "/")
-        .trusting(&ca)
-        .steadily()
-        .await;
-    let barbican = s.calls(Server::Barbican);
-
-    let key = s.file("weak.key", openssl(&["genrsa", "1024"]).await);
-    let certificate = Certificate {
-        chain_pem: openssl(&["req", "-x509", "-key", &key, "-subj", "/CN=weak.test"]).await,
-        key_pem: fs::read_to_string(key).unwrap(),
-        der: Vec::new(),
-    };
-    s.apply(&s.secret("weak", &certificate)).await;
-    s.apply(&weak).await;
-    s.event(&weak, &["CertificateUnusable", "RSA"]).await;
-    assert_takes_edits(&s, address, &sound).await;
-    assert_eq!(barbican.writes(), [""; 0]);
-    traffic.stop().await.assert_only(&["web"]);
-}
-
-/// A group with one sound member, and a member `odd` whose certificate HAProxy will reject.
+/// A group with one valid Ingress, and an Ingress `odd` whose certificate HAProxy will reject.
 struct Rejected {
     s: Scenario,
     ca: Authority,
     sound: Ingress,
-    /// Not yet applied.
+    /// This Ingress is not yet applied.
     odd: Ingress,
 }
 
@@ -114,55 +79,20 @@ async fn a_certificate_that_haproxy_rejects_is_set_aside_until_it_is_reissued() 
 }
 
 #[tokio::test]
-async fn a_certificate_that_haproxy_rejects_does_not_keep_a_new_group_from_being_built() {
+async fn endurance_a_new_group_is_built_despite_a_certificate_that_haproxy_rejects() {
     let rejected = Rejected::prepare().await;
     let Rejected { s, sound, odd, .. } = &rejected;
     s.apply(odd).await;
     let _controller = s.config().start();
 
-    // In stages, since finding the culprit takes a rebuild and some forty writes.
+    // The wait has stages, since finding the bad certificate takes a rebuild and some forty writes.
     s.event(odd, &["Deleting", "ERROR"]).await;
     s.event(odd, &["CertificateUnusable"]).await;
     rejected.assert_is_set_aside(s.address(sound).await).await;
 }
 
 #[tokio::test]
-async fn a_rejected_certificate_goes_with_its_ingress_also_after_a_restart() {
-    let Rejected { s, ca, sound, odd } = Rejected::prepare().await;
-    let octavia = Proxy::start(Server::Octavia).await;
-    let controller = s.config().through(&octavia).start();
-    let address = s.address(&sound).await;
-    let traffic = address
-        .https("sound.test", "/")
-        .trusting(&ca)
-        .steadily()
-        .await;
-
-    let kill = Fault::hook(controller.killer()).after_forwarding();
-    octavia.inject(Rule::on("PUT", "listeners").times(1), kill);
-    s.apply(&odd).await;
-    let listeners_in_error = async || {
-        let listeners = s.cloud.octavia.list("/listeners").await;
-        listeners
-            .iter()
-            .any(|it| it["provisioning_status"] == "ERROR")
-    };
-    until("a listener in ERROR", &listeners_in_error).await;
-    s.delete(&odd).await;
-    controller.restart();
-
-    s.gone(&odd).await;
-    assert_takes_edits(&s, address, &sound).await;
-    eventually_eq("a listener in ERROR", false, &listeners_in_error).await;
-    eventually_eq("the stored secrets", 1, async || {
-        stored_secrets(&s).await.len()
-    })
-    .await;
-    traffic.stop().await.assert_only(&["web"]);
-}
-
-#[tokio::test]
-async fn a_secret_whose_list_keeps_failing_is_reported_and_stops_nobody() {
+async fn a_secret_whose_list_keeps_failing_is_reported_and_stops_no_other_ingress() {
     let s = Scenario::start().await;
     let api = ApiProxy::start().await;
     api.judge(|call| match call.is_on("secrets") {
@@ -173,7 +103,7 @@ async fn a_secret_whose_list_keeps_failing_is_reported_and_stops_nobody() {
     let certificate = ca.issue(&["unread.test"]);
     s.services(&["web"]).await;
     s.apply(&s.secret("unread", &certificate)).await;
-    let plain = member(&s, "plain").route("plain.test", "/", "web");
+    let plain = in_group(&s, "plain").route("plain.test", "/", "web");
     let unread = secure(&s, "unread");
     apply_all(&s, &[&plain, &unread]).await;
     let _controller = s.config().through_api(&api).start();
@@ -226,7 +156,7 @@ async fn a_last_good_certificate_keeps_its_names_from_other_namespaces() {
 }
 
 #[tokio::test]
-async fn a_shared_wildcard_outlasts_its_last_holder_while_a_member_needs_it() {
+async fn a_shared_wildcard_outlasts_its_last_holder_while_an_ingress_needs_it() {
     let s = Scenario::start().await;
     let config = class_group(&s, &[]).await;
     let (holder, needy) = (

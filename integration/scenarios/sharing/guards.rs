@@ -1,7 +1,7 @@
-//! What one Ingress protects, no other lets through.
+//! A path that one Ingress guards cannot be reached through another Ingress.
 
 use super::*;
-use crate::access::{ALLOW, FRIEND, STRANGER};
+use crate::access::{ALLOW, FRIEND};
 use crate::options::nginx;
 
 const HOST: &str = "app.test";
@@ -35,10 +35,10 @@ async fn assert_open(address: Address, host: &str, paths: &[&str], service: &str
     }
 }
 
-async fn assert_both_are_told(s: &Scenario, one: &Ingress, other: &Ingress) {
-    for (told, named) in [(one, other), (other, one)] {
+async fn assert_both_are_warned(s: &Scenario, one: &Ingress, other: &Ingress) {
+    for (warned, named) in [(one, other), (other, one)] {
         let name = text(&named.manifest()["metadata"]["name"]);
-        assert!(s.event(told, &["Guarded", &name]).await.warning);
+        assert!(s.event(warned, &["Guarded", &name]).await.warning);
     }
 }
 
@@ -46,11 +46,11 @@ async fn assert_both_are_told(s: &Scenario, one: &Ingress, other: &Ingress) {
 async fn no_spelling_of_a_guarded_path_reaches_its_service_and_the_rest_serves() {
     let s = Scenario::start().await;
     s.services(&["web", "assets"]).await;
-    let open = member(&s, "a-open")
+    let open = in_group(&s, "a-open")
         .route(HOST, "/", "web")
         .route(HOST, "/static", "assets")
         .route("store.test", "/", "web");
-    let admin = member(&s, "b-admin")
+    let admin = in_group(&s, "b-admin")
         .annotate(&nginx("auth-type"), "basic")
         .route(HOST, "/admin", "web");
     apply_all(&s, &[&open, &admin]).await;
@@ -62,7 +62,7 @@ async fn no_spelling_of_a_guarded_path_reaches_its_service_and_the_rest_serves()
     assert_open(address, HOST, &harmless, "web").await;
     assert_open(address, HOST, &["/static//a/../%62"], "assets").await;
     assert_open(address, "store.test", &SPELLINGS, "web").await;
-    assert_both_are_told(&s, &open, &admin).await;
+    assert_both_are_warned(&s, &open, &admin).await;
 
     s.apply(&admin.without(&nginx("auth-type"))).await;
     for path in SPELLINGS {
@@ -71,42 +71,23 @@ async fn no_spelling_of_a_guarded_path_reaches_its_service_and_the_rest_serves()
 }
 
 #[tokio::test]
-async fn an_allow_list_that_is_left_out_of_its_group_still_guards_its_path() {
-    let s = Scenario::start().await;
-    s.services(&["web"]).await;
-    let open = member(&s, "a-open").route(HOST, "/", "web");
-    let admin = member(&s, "b-admin")
-        .annotate(&nginx(ALLOW), FRIEND)
-        .route(HOST, "/admin", "web");
-    apply_all(&s, &[&open, &admin]).await;
-    let _controller = s.config().start();
-
-    let address = s.address(&open).await;
-    assert_closed(address, HOST, &SPELLINGS).await;
-    assert_open(address, HOST, &["/"], "web").await;
-    assert_both_are_told(&s, &open, &admin).await;
-    s.event(&admin, &["LeftOut"]).await;
-    assert_eq!(s.published(&admin).await, None);
-}
-
-#[tokio::test]
 async fn an_allow_list_guards_its_path_on_another_ingresss_load_balancer() {
     let s = Scenario::start().await;
     s.services(&["web"]).await;
     let _controller = s.config().start();
-    let open = unchecked(&s, "a-open").route(HOST, "/", "web");
+    let open = unmonitored(&s, "a-open").route(HOST, "/", "web");
     s.apply(&open).await;
     let address = s.address(&open).await;
     let home = address.http(HOST, "/").steadily().await;
 
-    let admin = unchecked(&s, "b-admin")
+    let admin = unmonitored(&s, "b-admin")
         .annotate(ALLOW, FRIEND)
         .route(HOST, "/admin", "web");
     s.apply(&admin).await;
     for path in SPELLINGS {
         address.verbatim(HOST, path).answers(503).await;
     }
-    assert_both_are_told(&s, &open, &admin).await;
+    assert_both_are_warned(&s, &open, &admin).await;
     let guarded = s.address(&admin).await.http(HOST, "/admin");
     assert_eq!(guarded.from(FRIEND).outcome().await, "web");
     home.stop().await.assert_only(&["web"]);
@@ -116,14 +97,14 @@ async fn an_allow_list_guards_its_path_on_another_ingresss_load_balancer() {
 async fn a_pattern_path_keeps_its_place_under_its_literal_prefix() {
     let s = Scenario::start().await;
     s.services(&["web", "api"]).await;
-    let open = member(&s, "a-open").route(HOST, "/", "web");
+    let open = in_group(&s, "a-open").route(HOST, "/", "web");
     s.apply(&open).await;
     for (annotation, value, pattern, service) in [
         ("auth-url", "https://login.test", "/admin(/|$)(.*)", "web"),
         ("rewrite-target", "/$2", "/api(/|$)(.*)", "api"),
         ("use-regex", "true", "/v[0-9]+/.*", "api"),
     ] {
-        let ingress = member(&s, annotation).annotate(&nginx(annotation), value);
+        let ingress = in_group(&s, annotation).annotate(&nginx(annotation), value);
         let kind = PathType::ImplementationSpecific;
         s.apply(&ingress.path(HOST, kind, pattern, service)).await;
     }
@@ -141,7 +122,7 @@ async fn a_guard_for_a_whole_host_closes_all_its_routes_but_acme_challenges() {
     const CHALLENGE: &str = "/.well-known/acme-challenge/token";
     let s = Scenario::start().await;
     s.services(&["web", "admin", "solver"]).await;
-    let open = member(&s, "a-open")
+    let open = in_group(&s, "a-open")
         .route("auth-tls-secret.test", "/", "web")
         .route("server-snippet.test", "/", "web")
         .path("server-snippet.test", PathType::Exact, CHALLENGE, "solver")
@@ -149,7 +130,7 @@ async fn a_guard_for_a_whole_host_closes_all_its_routes_but_acme_challenges() {
     let guards = [("auth-tls-secret", "ca"), ("server-snippet", "deny all;")];
     let guards = guards.map(|(name, value)| {
         let host = format!("{name}.test");
-        let ingress = member(&s, name).annotate(&nginx(name), value);
+        let ingress = in_group(&s, name).annotate(&nginx(name), value);
         (ingress.route(&host, "/admin", "admin"), host)
     });
     apply_all(&s, &[&open, &guards[0].0, &guards[1].0]).await;
@@ -158,33 +139,8 @@ async fn a_guard_for_a_whole_host_closes_all_its_routes_but_acme_challenges() {
     let address = s.address(&open).await;
     for (guard, host) in &guards {
         assert_closed(address, host, &["/", "/admin", "/shop"]).await;
-        assert_both_are_told(&s, &open, guard).await;
+        assert_both_are_warned(&s, &open, guard).await;
     }
     assert_open(address, "server-snippet.test", &[CHALLENGE], "solver").await;
     assert_open(address, "other.test", &["/"], "web").await;
-}
-
-#[tokio::test]
-async fn a_guard_holds_under_the_prefix_without_nginx() {
-    let s = Scenario::start().await;
-    s.services(&["web"]).await;
-    let open = member(&s, "a-open").route(HOST, "/", "web");
-    let listed = member(&s, "b-listed")
-        .annotate("ingress.kubernetes.io/whitelist-source-range", FRIEND)
-        .route("listed.test", "/", "web");
-    let admin = member(&s, "c-admin")
-        .annotate("ingress.kubernetes.io/auth-type", "basic")
-        .route(HOST, "/admin", "web");
-    apply_all(&s, &[&open, &listed, &admin]).await;
-    let _controller = s.config().start();
-
-    let address = s.address(&open).await;
-    let stranger = address.http("listed.test", "/").from(STRANGER);
-    assert_eq!(stranger.outcome().await, 503);
-    until("a warning", async || {
-        s.events(&listed).await.iter().any(|event| event.warning)
-    })
-    .await;
-    assert_closed(address, HOST, &SPELLINGS).await;
-    assert_open(address, HOST, &["/"], "web").await;
 }

@@ -9,13 +9,13 @@ mod order;
 use crate::harness::*;
 
 /// An Ingress without health checks: they cost writes, and their 503 could pass for a closed route.
-fn unchecked(s: &Scenario, name: &str) -> Ingress {
+fn unmonitored(s: &Scenario, name: &str) -> Ingress {
     s.ingress(name).annotate("health-check", "off")
 }
 
 /// An Ingress of the namespace's group. Names break ties in age, so name the oldest to sort first.
-fn member(s: &Scenario, name: &str) -> Ingress {
-    unchecked(s, name).annotate("group", "all")
+fn in_group(s: &Scenario, name: &str) -> Ingress {
+    unmonitored(s, name).annotate("group", "all")
 }
 
 /// Applies the scenario's class with a group that spans namespaces, and returns a config for it.
@@ -29,7 +29,7 @@ async fn class_group(s: &Scenario, settings: &[(&str, &str)]) -> Config {
 struct Tenant {
     namespace: String,
     service: Service,
-    /// For `<name>.apps.test/`, not yet applied.
+    /// An Ingress for `<name>.apps.test/`, not yet applied.
     ingress: Ingress,
 }
 
@@ -38,7 +38,7 @@ impl Tenant {
         let namespace = s.namespace(name).await;
         let service = Service::new(&namespace, name);
         s.apply(&service).await;
-        let ingress = unchecked(s, name).namespace(&namespace);
+        let ingress = unmonitored(s, name).namespace(&namespace);
         Self {
             ingress: ingress.route(&format!("{name}.apps.test"), "/", name),
             namespace,

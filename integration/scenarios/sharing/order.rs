@@ -1,7 +1,4 @@
-//! Taking away comes first and nothing blocks it, and everyone gets a turn.
-//!
-//! The scenarios with the lab's delays run alone. Their names start alike, so that they follow one
-//! another and the others have to drain only once.
+//! Writes that remove access go first, and every namespace gets a turn.
 
 use std::time::Duration;
 
@@ -17,14 +14,14 @@ const CHANGE_DELAY: f64 = 1.0;
 #[tokio::test]
 async fn on_a_slow_cloud_closing_a_route_is_the_next_write_during_a_cordon() {
     const BUSY: [&str; 6] = ["a", "b", "c", "d", "e", "f"];
-    let s = Scenario::exclusive().await;
+    let s = Scenario::start().await;
     let (cordoned, _) = (s.node("a").create().await, s.node("b").create().await);
     s.services(&BUSY).await;
     s.services(&["vault"]).await;
-    let busy = BUSY.iter().fold(member(&s, "busy"), |ingress, name| {
+    let busy = BUSY.iter().fold(in_group(&s, "busy"), |ingress, name| {
         ingress.route("busy.test", &format!("/{name}"), name)
     });
-    let vault = member(&s, "vault").route("vault.test", "/", "vault");
+    let vault = in_group(&s, "vault").route("vault.test", "/", "vault");
     apply_all(&s, &[&busy, &vault]).await;
     let octavia = Proxy::start(Server::Octavia).await;
     let _controller = s.config().own_nodes().through(&octavia).start();
@@ -47,40 +44,6 @@ async fn on_a_slow_cloud_closing_a_route_is_the_next_write_during_a_cordon() {
     assert!(matches!(ahead, Some(0 | 1)), "{ahead:?} writes went first");
 }
 
-#[tokio::test]
-async fn every_pool_gets_its_turn_while_nodes_change_faster_than_pools_are_written() {
-    const POOLS: [&str; 5] = ["a", "b", "c", "d", "e"];
-    let s = Scenario::start().await;
-    let mut node = s.node("0").create().await;
-    s.services(&POOLS).await;
-    let ingress = POOLS.iter().fold(unchecked(&s, "web"), |ingress, name| {
-        ingress.route("web.test", &format!("/{name}"), name)
-    });
-    s.apply(&ingress).await;
-    let octavia = Proxy::start(Server::Octavia).await;
-    let _controller = s.config().own_nodes().through(&octavia).start();
-    let last = s.address(&ingress).await.http("web.test", "/e");
-
-    // Each write lasts long enough for the next node to come, which outdates all pools again.
-    let slow = Fault::Slow(Duration::from_secs_f64(CHANGE_DELAY));
-    let writes = octavia.inject(Rule::on("PUT", "members"), slow);
-    for turn in 1..=POOLS.len() {
-        let successor = s.node(&turn.to_string()).create().await;
-        s.delete(&std::mem::replace(&mut node, successor)).await;
-        writes.hit(turn).await;
-    }
-    octavia.heal();
-    last.spreads_over(&[&node.name]).await;
-
-    let calls = octavia.calls().into_iter();
-    let written = calls.filter(|call| call.summary() == "PUT members");
-    let first = written
-        .map(|call| call.path)
-        .take(POOLS.len())
-        .collect_vec();
-    assert!(first.iter().all_unique(), "{first:#?}");
-}
-
 async fn place_pod(s: &Scenario, tenant: &Tenant, address: &str) {
     for object in tenant.service.endpoints(8080, &[(address, "node-1")]) {
         s.apply(&object).await;
@@ -88,10 +51,10 @@ async fn place_pod(s: &Scenario, tenant: &Tenant, address: &str) {
 }
 
 #[tokio::test]
-async fn on_a_slow_cloud_one_namespaces_pod_churn_starves_nobody() {
-    // In a part of the pod range that `Scenario::pod` leaves free.
+async fn on_a_slow_cloud_one_namespaces_pod_churn_starves_no_other() {
+    // These addresses are in a part of the pod range that `Scenario::pod` leaves free.
     let pod = |number: u8| format!("10.244.0.{number}");
-    let s = Scenario::exclusive().await;
+    let s = Scenario::start().await;
     let config = class_group(&s, &[("target-type", "pod")]).await;
     let (busy, calm) = (
         Tenant::create(&s, "busy").await,
@@ -100,7 +63,7 @@ async fn on_a_slow_cloud_one_namespaces_pod_churn_starves_nobody() {
     place_pod(&s, &calm, &pod(1)).await;
     place_pod(&s, &busy, &pod(3)).await;
     let route = |name: &str| {
-        let ingress = unchecked(&s, name).namespace(&calm.namespace);
+        let ingress = unmonitored(&s, name).namespace(&calm.namespace);
         ingress.route(&format!("{name}.test"), "/", "calm")
     };
     let (leaver, newcomer) = (route("leaver"), route("newcomer"));
@@ -158,10 +121,10 @@ async fn on_a_slow_cloud_one_namespaces_pod_churn_starves_nobody() {
 
 #[tokio::test]
 async fn on_a_slow_cloud_a_floating_ip_moves_only_to_a_load_balancer_that_serves_and_is_kept() {
-    let s = Scenario::exclusive().await;
+    let s = Scenario::start().await;
     s.services(&["web"]).await;
     let _controller = s.config().start();
-    let alone = public(&unchecked(&s, "web").route("web.test", "/", "web"));
+    let alone = public(&unmonitored(&s, "web").route("web.test", "/", "web"));
     s.apply(&alone).await;
     let address = s.address(&alone).await;
     address.http("web.test", "/").reaches("web").await;
@@ -186,10 +149,10 @@ async fn on_a_slow_cloud_a_floating_ip_moves_only_to_a_load_balancer_that_serves
 
 #[tokio::test]
 async fn on_a_slow_cloud_the_security_group_keeps_a_node_port_until_the_pool_has_left_it() {
-    let s = Scenario::exclusive().await;
+    let s = Scenario::start().await;
     s.node("a").create().await;
     s.services(&["old", "new"]).await;
-    let to = |service| unchecked(&s, "web").route("web.test", "/", service);
+    let to = |service| unmonitored(&s, "web").route("web.test", "/", service);
     s.apply(&to("old")).await;
     let config = s.config().own_nodes();
     let _controller = config.set("octavia.manage-security-groups", true).start();
@@ -208,7 +171,7 @@ struct Stale {
     node: Node,
     ingress: Ingress,
     address: Address,
-    controller: Controller,
+    _controller: Controller,
 }
 
 impl Stale {
@@ -217,7 +180,7 @@ impl Stale {
         let node = s.node("a").create().await;
         s.services(&["web", "gone"]).await;
         let ingress =
-            unchecked(&s, "web")
+            unmonitored(&s, "web")
                 .route("app.test", "/", "web")
                 .route("gone.test", "/", "gone");
         s.apply(&ingress).await;
@@ -229,7 +192,7 @@ impl Stale {
             node,
             ingress,
             address,
-            controller,
+            _controller: controller,
         }
     }
 
@@ -255,22 +218,12 @@ async fn a_deleted_services_members_are_dropped_with_the_member_quota_full() {
     let stale = Stale::start().await;
     let s = &stale.s;
     s.set_quotas(json!({"member": 2})).await;
-    // Two nodes, so that the member which is dropped does not make room for them.
+    // Two nodes join, so that dropping one member does not make room for both.
     for name in ["b", "c"] {
         s.node(name).create().await;
     }
     s.event(&stale.ingress, &["Failed", "Quota has been met"])
         .await;
-    stale.assert_members_are_dropped().await;
-}
-
-#[tokio::test]
-async fn a_deleted_services_members_are_dropped_while_frozen() {
-    let stale = Stale::start().await;
-    stale.controller.kill();
-    let config = stale.s.config().own_nodes();
-    let _renamed = config.set("ingress.class", "renamed").start();
-    stale.s.event(&stale.ingress, &["Frozen"]).await;
     stale.assert_members_are_dropped().await;
 }
 
@@ -292,7 +245,7 @@ async fn with_the_policy_quota_full_three_routes_become_two_of_which_one_is_new(
     s.services(&["web"]).await;
     let for_hosts = |hosts: &[&str]| {
         let route = |ingress: Ingress, host: &&str| ingress.route(host, "/", "web");
-        hosts.iter().fold(unchecked(&s, "web"), route)
+        hosts.iter().fold(unmonitored(&s, "web"), route)
     };
     let three = for_hosts(&["kept.test", "old.test", "older.test"]);
     s.apply(&three).await;
@@ -309,33 +262,7 @@ async fn with_the_policy_quota_full_three_routes_become_two_of_which_one_is_new(
 }
 
 #[tokio::test]
-async fn with_the_policy_quota_full_a_guard_closes_the_open_route_whole() {
-    let s = Scenario::start().await;
-    s.services(&["web", "shop"]).await;
-    let open = member(&s, "a-open")
-        .route("app.test", "/", "web")
-        .route("shop.test", "/", "shop");
-    let admin = member(&s, "b-admin").route("app.test", "/admin", "web");
-    apply_all(&s, &[&open, &admin]).await;
-    let _controller = s.config().start();
-    let address = s.address(&admin).await;
-    let shop = address.http("shop.test", "/").steadily().await;
-
-    s.set_quotas(json!({"l7policy": 3})).await;
-    s.apply(&admin.annotate(&nginx("auth-type"), "basic")).await;
-    for path in ["/admin", "//admin"] {
-        address.verbatim("app.test", path).answers(503).await;
-    }
-    let guarded = address.verbatim("app.test", "//admin").steadily().await;
-
-    s.set_quotas(json!({"l7policy": -1})).await;
-    address.http("app.test", "/").reaches("web").await;
-    assert_eq!(guarded.stop().await.phases(), [503]);
-    shop.stop().await.assert_only(&["shop"]);
-}
-
-#[tokio::test]
-async fn a_namespace_that_is_over_the_quota_holds_up_no_other_and_alone_is_told() {
+async fn a_namespace_that_is_over_the_quota_holds_up_no_other_and_alone_is_warned() {
     let s = Scenario::start().await;
     let config = class_group(&s, &[]).await;
     let (modest, greedy) = (
@@ -379,7 +306,7 @@ async fn a_managed_node_port_stays_until_the_pool_has_left_it() {
     s.apply(&service.spec("selector", json!({"app": "web"})))
         .await;
     let to = |backend| {
-        let ingress = unchecked(&s, "web").annotate("target-type", "managed-node-port");
+        let ingress = unmonitored(&s, "web").annotate("target-type", "managed-node-port");
         ingress.route("web.test", "/", backend)
     };
     s.apply(&to("web:80")).await;

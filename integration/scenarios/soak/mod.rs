@@ -1,16 +1,16 @@
-//! Random edits, replaces, quotas, node churn, kills and faults, in rounds. After each, everything
-//! must come right.
+//! Random edits, replaces, quotas, node churn, kills and faults, in rounds. After each round, the
+//! controller must converge.
 //!
 //! The seed fixes the changes. Which call a kill or fault meets also depends on timing.
 
-mod storm;
+mod injector;
 mod world;
 
 use std::time::Instant;
 
 use crate::faults::{Proxies, supervised};
 use crate::harness::*;
-use storm::Storm;
+use injector::Injector;
 use world::World;
 
 const KILLS_PER_ROUND: usize = 50;
@@ -23,7 +23,7 @@ fn setting<T: std::str::FromStr>(name: &str, default: T) -> T {
 }
 
 #[tokio::test]
-async fn after_edits_kills_and_faults_all_is_routed_and_nothing_is_spare_or_written() {
+async fn endurance_routes_and_objects_are_right_after_edits_kills_and_faults() {
     let seed = setting("SOAK_SEED", 1);
     let (kills, faults) = (setting("SOAK_KILLS", 8), setting("SOAK_FAULTS", 40));
     println!("seed {seed}, {kills} kills, {faults} faults");
@@ -38,41 +38,41 @@ async fn after_edits_kills_and_faults_all_is_routed_and_nothing_is_spare_or_writ
         .set("openstack.request-timeout", "10s")
         .set("ingress.retire-after", "2s")
         .start();
-    let storm = Storm::new(&proxies, &controller, seed);
+    let injector = Injector::new(&proxies, &controller, seed);
 
     let rounds = usize::div_ceil(kills, KILLS_PER_ROUND).max(1);
     let mut changes = 0;
     let soaking = async {
         for round in 1..=rounds {
-            storm.rage_until(kills * round / rounds, faults * round / rounds);
-            while storm.is_raging() {
+            injector.inject_until(kills * round / rounds, faults * round / rounds);
+            while injector.is_active() {
                 println!("{:6.1?} {}", began.elapsed(), world.change().await);
                 changes += 1;
-                let next = storm.calls() + CALLS_PER_CHANGE;
-                let is_due = async || storm.calls() >= next || !storm.is_raging();
+                let next = injector.calls() + CALLS_PER_CHANGE;
+                let is_due = async || injector.calls() >= next || !injector.is_active();
                 until("the controller's next calls", is_due).await;
             }
 
-            // No fresh start for the judging, as it would cure a cache that has gone wrong.
+            // The controller is not restarted before the checks, as that would hide a wrong cache.
             let calm = Instant::now();
             world.deletions_end().await;
             world.lift_quotas().await;
-            world.comes_right().await;
+            world.converges().await;
             let recovery = calm.elapsed();
             assert_no_writes_at_rest(&s, &proxies, &world).await;
-            println!("round {round} of {rounds} came right in {recovery:.0?}");
+            println!("round {round} of {rounds} converged in {recovery:.0?}");
         }
         world.clear().await;
     };
     let on_kill = async || {
-        storm.count_kill();
-        // Or each restart would add a create to those that a slow Octavia has queued.
+        injector.count_kill();
+        // Without this wait, each restart would add a create to those that a slow Octavia has queued.
         proxies.octavia.drained().await;
     };
     supervised(&controller, on_kill, soaking).await;
 
     let (calls, writes) = (proxies.calls().len(), proxies.writes().len());
-    println!("{}", storm.tally());
+    println!("{}", injector.tally());
     println!(
         "{changes} changes, {calls} calls, {writes} writes, {:.0?}",
         began.elapsed()

@@ -18,7 +18,7 @@ const PATHS: [&str; 3] = ["/", "/a", "/a/b"];
 const QUOTAS: [&str; 4] = ["load_balancer", "pool", "member", "l7policy"];
 const MAX_ROUTES: usize = 3;
 const MAX_NODES: usize = 4;
-/// Above the longest backoff, and the writes that may be left.
+/// The time allowed to converge. It covers the longest backoff and the remaining writes.
 const RECOVERY: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,11 +33,11 @@ const GROUPS: [Group; 3] = [Group::None, Group::OfNamespace, Group::OfClass];
 
 #[derive(Clone, Default)]
 struct App {
-    /// Services by host and path. Never empty.
+    /// The Services by host and path. There is always at least one.
     routes: BTreeMap<(&'static str, &'static str), &'static str>,
     certificate: Option<Certificate>,
     group: Group,
-    /// Only outside a group.
+    /// This flag applies only outside a group.
     public: bool,
 }
 
@@ -82,7 +82,7 @@ pub struct World<'a> {
     /// The IngressClass whose group spans both namespaces.
     class: String,
     apps: BTreeMap<&'static str, App>,
-    /// Each with whether it is ready. The first always is.
+    /// Each node, with whether it is ready. The first is always ready.
     nodes: Vec<(Node, bool)>,
 }
 
@@ -104,7 +104,7 @@ impl<'a> World<'a> {
             apps: BTreeMap::new(),
             nodes: vec![(s.node("first").create().await, true)],
         };
-        // So that the shortest soak has a group across namespaces too.
+        // These give even the shortest soak a group across namespaces.
         for name in [APPS[0], APPS[2]] {
             world.create(name, Group::OfClass).await;
         }
@@ -115,7 +115,7 @@ impl<'a> World<'a> {
         &self.namespaces[usize::from(!APPS[..2].contains(&name))]
     }
 
-    /// With no rules yet.
+    /// Returns an application's Ingress, without rules.
     fn ingress(&self, name: &str) -> Ingress {
         self.s.ingress(name).namespace(self.namespace(name))
     }
@@ -169,7 +169,7 @@ impl<'a> World<'a> {
             ..App::default()
         };
         let routes = app.route(&mut self.random);
-        // The last of this name may still be waiting for its finalizer. Users do force that.
+        // The previous Ingress of this name may still be waiting for its finalizer. Users do force that.
         self.strip_finalizer(name).await;
         self.write(name, app, false).await;
         format!("{name}: created with {routes}, group: {group:?}")
@@ -286,7 +286,7 @@ impl<'a> World<'a> {
         for name in std::mem::take(&mut self.apps).into_keys() {
             self.s.delete(&self.ingress(name)).await;
         }
-        self.comes_right().await;
+        self.converges().await;
         self.s.holds(Inventory::EMPTY).await;
     }
 
@@ -298,8 +298,8 @@ impl<'a> World<'a> {
         .await;
     }
 
-    pub async fn comes_right(&self) {
-        eventually_within(RECOVERY, "everything to come right", async || {
+    pub async fn converges(&self) {
+        eventually_within(RECOVERY, "everything to converge", async || {
             self.s.resyncs(1).await;
             self.check().await
         })
@@ -348,8 +348,8 @@ impl<'a> World<'a> {
             security_groups: balancers.len().min(1),
             ..Inventory::EMPTY
         };
-        for members in balancers.values() {
-            let apps = || members.iter().map(|(_, app)| app);
+        for ingresses in balancers.values() {
+            let apps = || ingresses.iter().map(|(_, app)| app);
             let routes = || apps().flat_map(|app| &app.routes);
             let secured = apps().filter(|app| app.certificate.is_some());
             let secrets = secured.clone().count();
@@ -360,7 +360,7 @@ impl<'a> World<'a> {
             all.listeners += listeners;
             let redirects = apps().filter(|app| app.redirects()).count();
             all.policies += listeners * routes().count() - redirected + redirects;
-            // Members of a group share no pool.
+            // The Ingresses of a group share no pool.
             all.pools += apps().flat_map(|app| app.routes.values().unique()).count();
             all.secrets += secrets;
             all.floating_ips += apps().filter(|app| app.is_public()).count();

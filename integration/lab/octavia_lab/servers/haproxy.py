@@ -1,4 +1,4 @@
-"""One load balancer's HAProxy process, VIP and firewall: what an amphora VM would hold."""
+"""One load balancer's HAProxy process, VIP and allow-lists, in place of an amphora VM."""
 
 import os
 import shutil

@@ -6,7 +6,7 @@ import multiprocessing
 import os
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from multiprocessing.queues import SimpleQueue
 from pathlib import Path
 from typing import Any
@@ -16,27 +16,36 @@ from octavia.api import app as octavia_app
 from octavia.common import rpc, service
 from oslo_serialization import jsonutils
 
-from ..options import Options
 from ..system import read_json
 
 ARGV = ["octavia", "--config-file", "/run/lab/etc/octavia.conf"]
 LOG = logging.getLogger(__name__)
+Job = tuple[str, str, float]  # a method, its arguments as JSON, and its delay in seconds
 
 
 class Outbox(threading.local):
     """Stands in for the RPC client of the amphora provider."""
 
     def __init__(self) -> None:
-        self.jobs: list[str] = []
+        self.jobs: list[tuple[str, str]] = []
 
     def cast(self, _context: Any, method: str, **arguments: Any) -> None:
-        self.jobs.append(jsonutils.dumps([method, arguments]))
+        self.jobs.append((method, jsonutils.dumps(arguments)))
+
+
+def delay_of(method: str, project_id: str) -> float:
+    """Reads the project's delays, or else the lab's, each time, so that a test can change them."""
+    try:
+        delays = read_json(Path(f"/run/lab/delays-{project_id}.json"))
+    except FileNotFoundError:
+        delays = read_json(Path("/run/lab/options.json"))
+    return float(delays["create_delay" if method == "create_load_balancer" else "change_delay"])
 
 
 def api_with_worker() -> WSGIApplication:
     # Forking here, before any thread or connection exists, saves importing Octavia twice.
     context = multiprocessing.get_context("fork")
-    queue: SimpleQueue[str] = context.SimpleQueue()
+    queue: SimpleQueue[Job] = context.SimpleQueue()
     worker = context.Process(target=work, args=(queue,), daemon=True)
     worker.start()
 
@@ -57,7 +66,8 @@ def api_with_worker() -> WSGIApplication:
             return api(environ, start_response)
         finally:
             while outbox.jobs:
-                queue.put(outbox.jobs.pop(0))
+                method, arguments = outbox.jobs.pop(0)
+                queue.put((method, arguments, delay_of(method, environ["HTTP_X_PROJECT_ID"])))
 
     return app
 
@@ -70,19 +80,32 @@ def nothing_to_plug(self: Any, loadbalancer: Any, amphora: Any, availability_zon
     return {"amphora_id": amphora["id"], "compute_id": amphora["compute_id"], **nothing}
 
 
-def work(queue: "SimpleQueue[str]") -> None:
+def sign_once(sign: Callable[[Any, str], str]) -> Callable[[Any, str], str]:
+    """Gives every amphora the same certificate, which is costly to make and never read."""
+    signed: list[str] = []
+
+    def execute(self: Any, amphora_id: str) -> str:
+        if not signed:
+            signed.append(sign(self, amphora_id))
+        return signed[0]
+
+    return execute
+
+
+def work(queue: "SimpleQueue[Job]") -> None:
     service.prepare_service(ARGV)
     # These read the configuration as they are imported.
     from octavia.controller.queue.v2.endpoints import Endpoints
+    from octavia.controller.worker.v2.tasks.cert_task import GenerateServerPEMTask
     from octavia.controller.worker.v2.tasks.network_tasks import CalculateAmphoraDelta
 
     from . import health
 
     CalculateAmphoraDelta.execute = nothing_to_plug
+    GenerateServerPEMTask.execute = sign_once(GenerateServerPEMTask.execute)
     endpoints = Endpoints()
     gc.freeze()
     gc.enable()
-    path = Path("/run/lab/options.json")
     threading.Thread(target=health.report_forever, daemon=True).start()
     Path("/run/worker.ready").touch()
 
@@ -95,7 +118,5 @@ def work(queue: "SimpleQueue[str]") -> None:
         health.resend(changed_since=began)
 
     while True:
-        method, arguments = jsonutils.loads(queue.get())
-        options = Options(**read_json(path))  # each time, so that a test can change the delays
-        delay = options.create_delay if method == "create_load_balancer" else options.change_delay
-        threading.Timer(delay, perform, (method, arguments)).start()
+        method, arguments, delay = queue.get()
+        threading.Timer(delay, perform, (method, jsonutils.loads(arguments))).start()

@@ -1,4 +1,4 @@
-//! Kills and faults, dealt at random to the controller's calls.
+//! Injects kills and faults at random into the controller's calls.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -9,7 +9,7 @@ use itertools::Itertools;
 use crate::faults::Proxies;
 use crate::harness::*;
 
-/// The chance that one call meets a kind of trouble.
+/// The chance that one call gets one kind of fault.
 #[derive(Clone, Copy)]
 struct Odds {
     read: f64,
@@ -17,14 +17,14 @@ struct Odds {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Quota {
-    dealt: usize,
+struct Budget {
+    injected: usize,
     due: usize,
 }
 
-impl Quota {
+impl Budget {
     fn is_open(self) -> bool {
-        self.dealt < self.due
+        self.injected < self.due
     }
 }
 
@@ -32,54 +32,54 @@ impl Quota {
 struct State {
     random: fastrand::Rng,
     calls: usize,
-    /// Counted by the deaths, as two calls may kill one process.
-    kills: Quota,
-    faults: Quota,
+    /// Kills are counted when the process ends, as two calls may kill one process.
+    kills: Budget,
+    faults: Budget,
     faults_by_kind: BTreeMap<&'static str, usize>,
 }
 
 impl State {
-    fn strikes(&mut self, quota: Quota, odds: Odds, call: &Call) -> bool {
+    fn hits(&mut self, budget: Budget, odds: Odds, call: &Call) -> bool {
         let chance = if call.is_write() {
             odds.write
         } else {
             odds.read
         };
-        quota.is_open() && self.random.f64() < chance
+        budget.is_open() && self.random.f64() < chance
     }
 
-    fn deals_fault(&mut self, kind: &'static str, odds: Odds, call: &Call) -> bool {
-        let strikes = self.strikes(self.faults, odds, call);
-        self.faults.dealt += usize::from(strikes);
-        *self.faults_by_kind.entry(kind).or_default() += usize::from(strikes);
-        strikes
+    fn injects_fault(&mut self, kind: &'static str, odds: Odds, call: &Call) -> bool {
+        let hits = self.hits(self.faults, odds, call);
+        self.faults.injected += usize::from(hits);
+        *self.faults_by_kind.entry(kind).or_default() += usize::from(hits);
+        hits
     }
 }
 
-pub struct Storm(Arc<Mutex<State>>);
+pub struct Injector(Arc<Mutex<State>>);
 
-impl Storm {
+impl Injector {
     pub fn new(proxies: &Proxies, controller: &Controller, seed: u64) -> Self {
-        let storm = Self(Arc::new(Mutex::new(State {
+        let injector = Self(Arc::new(Mutex::new(State {
             random: fastrand::Rng::with_seed(seed).fork(),
             ..State::default()
         })));
         for proxy in proxies.each() {
-            let counts = storm.rule(|state, _| {
+            let counts = injector.rule(|state, _| {
                 state.calls += 1;
                 false
             });
             proxy.inject(counts, Fault::Pass);
             for (odds, kill) in kills(controller) {
-                let rule = storm.rule(move |state, call| state.strikes(state.kills, odds, call));
+                let rule = injector.rule(move |state, call| state.hits(state.kills, odds, call));
                 proxy.inject(rule, kill);
             }
             for (kind, odds, fault) in faults() {
-                let rule = storm.rule(move |state, call| state.deals_fault(kind, odds, call));
+                let rule = injector.rule(move |state, call| state.injects_fault(kind, odds, call));
                 proxy.inject(rule, fault);
             }
         }
-        storm
+        injector
     }
 
     fn rule(&self, picks: impl Fn(&mut State, &Call) -> bool + Send + Sync + 'static) -> Rule {
@@ -88,18 +88,18 @@ impl Storm {
     }
 
     /// The numbers count from the start of the soak.
-    pub fn rage_until(&self, kills: usize, faults: usize) {
+    pub fn inject_until(&self, kills: usize, faults: usize) {
         let mut state = self.0.lock().unwrap();
         (state.kills.due, state.faults.due) = (kills, faults);
     }
 
-    pub fn is_raging(&self) -> bool {
+    pub fn is_active(&self) -> bool {
         let state = self.0.lock().unwrap();
         state.kills.is_open() || state.faults.is_open()
     }
 
     pub fn count_kill(&self) {
-        self.0.lock().unwrap().kills.dealt += 1;
+        self.0.lock().unwrap().kills.injected += 1;
     }
 
     pub fn calls(&self) -> usize {
@@ -108,7 +108,7 @@ impl Storm {
 
     pub fn tally(&self) -> String {
         let state = self.0.lock().unwrap();
-        let (kills, faults) = (state.kills.dealt, state.faults.dealt);
+        let (kills, faults) = (state.kills.injected, state.faults.injected);
         let kinds = state.faults_by_kind.iter();
         let mut kinds = kinds.map(|(kind, count)| format!("{count:6} {kind}"));
         format!("{kills} kills and {faults} faults:\n{}", kinds.join("\n"))
@@ -119,7 +119,7 @@ fn odds(read: f64, write: f64) -> Odds {
     Odds { read, write }
 }
 
-/// Before the server hears of a call, or once it has done the work.
+/// A kill comes before the server gets a call, or after it has done the work.
 fn kills(controller: &Controller) -> [(Odds, Fault); 2] {
     let kill = || Fault::hook(controller.killer());
     [

@@ -1,4 +1,4 @@
-//! The life of one Ingress, as an operator sees it. Runs in every lab.
+//! One Ingress from creation to deletion. It runs in every lab.
 
 use std::net::ToSocketAddrs;
 
@@ -54,6 +54,7 @@ async fn an_ingress_serves_through_create_edit_node_changes_and_delete() {
     s.event(&ingress, &["Creating"]).await;
     s.event(&ingress, &["Created"]).await;
 
+    s.phase("add a route");
     let traffic = ping.steadily().await;
     s.services(&["pong"]).await;
     let ingress = ingress.route(HOST, "/pong", "pong");
@@ -62,6 +63,7 @@ async fn an_ingress_serves_through_create_edit_node_changes_and_delete() {
     pong.reaches("pong").await;
     s.event(&ingress, &["Updated"]).await;
 
+    s.phase("add a node, and delete one");
     let second = s.node("b").create().await;
     pong.spreads_over(&[&first.name, &second.name]).await;
     traffic.stop().await.assert_only(&["ping"]);
@@ -72,6 +74,7 @@ async fn an_ingress_serves_through_create_edit_node_changes_and_delete() {
     pong.spreads_over(&[&second.name]).await;
     assert_eq!(s.published(&ingress).await, Some(address));
 
+    s.phase("delete the Ingress");
     s.delete(&ingress).await;
     s.gone(&ingress).await;
     assert_eq!(s.cloud.load_balancers().await, [] as [Value; 0]);
