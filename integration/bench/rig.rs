@@ -31,7 +31,8 @@ const START_TIME: Duration = Duration::from_secs(10);
 const SERVERS: [Server; 3] = [Server::Octavia, Server::Neutron, Server::Barbican];
 
 pub struct Rig<'a> {
-    // This field comes before the scenario, so that the controller is gone when the clean-up starts.
+    // This field comes before the scenario, so that the controller is gone when the clean-up
+    // starts.
     pub controller: Controller,
     pub config: Config,
     scenario: Scenario,
@@ -148,7 +149,8 @@ impl<'a> Rig<'a> {
     pub async fn kubectl_apply(&self, objects: impl IntoIterator<Item = Value>) {
         let list = json!({"apiVersion": "v1", "kind": "List", "items": Value::from_iter(objects)});
         let file = self.file("applied.json", list.to_string());
-        // These flags skip the schemas, which take kubectl longer to read than the controller takes to react.
+        // These flags skip the schemas, which take kubectl longer to read than the controller takes
+        // to react.
         let flags = ["--validate=false", "--openapi-patch=false"];
         self.kubectl(&[&["apply", "-f", &file], &flags[..]].concat())
             .await;

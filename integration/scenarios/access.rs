@@ -22,7 +22,8 @@ async fn octavia_up_to(minor: u16) -> Proxy {
     proxy
 }
 
-/// Creates an Ingress that allows only `FRIEND`. `STRANGER` sends requests as soon as there is a VIP.
+/// Creates an Ingress that allows only `FRIEND`. `STRANGER` sends requests as soon as there is a
+/// VIP.
 async fn create_guarded(s: &Scenario) -> (Ingress, Request, Traffic) {
     s.services(&["web"]).await;
     let ingress = s.ingress("web").route("web.test", "/", "web");

@@ -14,7 +14,8 @@ async fn an_unmatched_request_gets_404_from_the_default_backend_and_503_without_
     assert_eq!(unmatched.outcome().await, 503);
     drop(controller);
 
-    // The default backend takes the node port before the Service exists, or the lab's own backend would.
+    // The default backend takes the node port before the Service exists, or the lab's own backend
+    // would.
     let backend = s.config().text("").arg("default-backend");
     let _backend = backend
         .arg(&format!("--listen=0.0.0.0:{NODE_PORT}"))

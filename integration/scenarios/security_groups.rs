@@ -1,4 +1,5 @@
-//! `manage-security-groups`. The lab stores groups without enforcing them, so the checks read Neutron.
+//! `manage-security-groups`. The lab stores groups without enforcing them, so the checks read
+//! Neutron.
 
 use std::collections::BTreeSet;
 

@@ -49,7 +49,8 @@ fn web(s: &Scenario, name: &str) -> Ingress {
     s.ingress(name).route(&format!("{name}.test"), "/", "web")
 }
 
-/// Adds five Ingresses: internal, public, with a named floating IP, with TLS and with a managed node port.
+/// Adds five Ingresses: internal, public, with a named floating IP, with TLS and with a managed
+/// node port.
 async fn add_lone_ingresses(s: &Scenario, served: &mut Served, named: Address) {
     let address = served.add(s, &web(s, "lone")).await;
     served.serves(address.http("lone.test", "/"), "web").await;

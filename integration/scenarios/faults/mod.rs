@@ -50,7 +50,8 @@ impl Proxies {
     }
 }
 
-/// Runs `work`, and meanwhile restarts the controller as a kubelet would. It must end only by a kill.
+/// Runs `work`, and meanwhile restarts the controller as a kubelet would. It must end only by a
+/// kill.
 pub async fn supervised<T>(
     controller: &Controller,
     on_kill: impl AsyncFn(),

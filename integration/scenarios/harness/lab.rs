@@ -92,7 +92,8 @@ impl Lab {
     /// Locks the lab. The lock is on files, so that it also holds between processes.
     pub(super) fn lock(&self, exclusive: bool) -> File {
         let open = |name| File::create(self.state.join(name)).unwrap();
-        // A waiting scenario holds this first lock, so that shared ones cannot starve an exclusive one.
+        // A waiting scenario holds this first lock, so that shared ones cannot starve an exclusive
+        // one.
         let (turnstile, lock) = (open("turnstile.lock"), open("scenarios.lock"));
         turnstile.lock().unwrap();
         if exclusive {

@@ -290,7 +290,8 @@ impl Shared {
                 let (head, body) = request.into_parts();
                 let body = axum::body::to_bytes(Body::new(body), usize::MAX).await;
                 let request = Request::from_parts(head, body.map_err(io::Error::other)?);
-                // The call runs in its own task, as a real server finishes the work of a client that left.
+                // The call runs in its own task, as a real server finishes the work of a client
+                // that left.
                 let answer = tokio::spawn(shared.handle(request)).await??;
                 io::Result::Ok(answer.map(Body::from))
             }

@@ -47,7 +47,8 @@ impl Scenario {
         Self::new(false).await
     }
 
-    /// Runs alone, which a scenario needs to stop the API server or to use the default controller name.
+    /// Runs alone, which a scenario needs to stop the API server or to use the default controller
+    /// name.
     pub async fn exclusive() -> Self {
         Self::new(true).await
     }
@@ -173,7 +174,8 @@ impl Scenario {
         )
     }
 
-    /// An IngressClass, not yet applied, that only a controller with [`Config::own_classes`] serves.
+    /// An IngressClass, not yet applied, that only a controller with [`Config::own_classes`]
+    /// serves.
     pub fn own_class(&self, name: &str, annotations: &[(&str, &str)]) -> Value {
         self.class_of(&controller_name(&self.name), name, annotations)
     }

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 const INTERVAL: Duration = Duration::from_millis(200);
 
-/// The limit of one wait, or `SCENARIO_TIMEOUT` seconds. It is long, as scenarios share the processor.
+/// The limit of one wait, or `SCENARIO_TIMEOUT` seconds. It is long, as scenarios share the
+/// processor.
 pub(super) fn patience() -> Duration {
     let seconds = std::env::var("SCENARIO_TIMEOUT").map(|text| text.parse().expect("seconds"));
     Duration::from_secs(seconds.unwrap_or(180))

@@ -152,7 +152,8 @@ async fn two_installations_with_one_cluster_name_leave_each_others_ingresses_alo
             .class_name(&name)
             .route("web.test", "/", side);
         s.apply(&ingress).await;
-        // `ingress.class` differs from the IngressClass's name, so that only the controller name selects the Ingress.
+        // `ingress.class` differs from the IngressClass's name, so that only the controller name
+        // selects the Ingress.
         let config = s.config().set("ingress.class", format!("{name}-default"));
         (
             config.set("ingress.controller-name", controller_name),

@@ -66,7 +66,8 @@ async fn endurance_routes_and_objects_are_right_after_edits_kills_and_faults() {
     };
     let on_kill = async || {
         injector.count_kill();
-        // Without this wait, each restart would add a create to those that a slow Octavia has queued.
+        // Without this wait, each restart would add a create to those that a slow Octavia has
+        // queued.
         proxies.octavia.drained().await;
     };
     supervised(&controller, on_kill, soaking).await;

@@ -169,7 +169,8 @@ impl<'a> World<'a> {
             ..App::default()
         };
         let routes = app.route(&mut self.random);
-        // The previous Ingress of this name may still be waiting for its finalizer. Users do force that.
+        // The previous Ingress of this name may still be waiting for its finalizer. Users do force
+        // that.
         self.strip_finalizer(name).await;
         self.write(name, app, false).await;
         format!("{name}: created with {routes}, group: {group:?}")

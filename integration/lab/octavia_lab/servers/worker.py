@@ -14,6 +14,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from octavia.api import app as octavia_app
 from octavia.common import rpc, service
+from octavia.db import base_models
 from oslo_serialization import jsonutils
 
 from ..system import read_json
@@ -92,7 +93,18 @@ def sign_once(sign: Callable[[Any, str], str]) -> Callable[[Any, str], str]:
     return execute
 
 
+def join_tags() -> None:
+    """Loads each object's tags in the object's own query, which saves a third of the queries.
+
+    The API does not do this, because its SELECT FOR UPDATE would then lock the tags too.
+    """
+    for mapper in base_models.BASE.registry.mappers:
+        if tags := mapper._props.get("_tags"):
+            tags.strategy_key = (("lazy", "joined"),)
+
+
 def work(queue: "SimpleQueue[Job]") -> None:
+    join_tags()
     service.prepare_service(ARGV)
     # These read the configuration as they are imported.
     from octavia.controller.queue.v2.endpoints import Endpoints
