@@ -10,7 +10,8 @@ from sqlalchemy.orm.strategies import SelectInLoader
 def apply() -> None:
     """Must run before a server's code is imported."""
     # Pecan inspects a handler's signature several times for each request.
-    pecan.util._getargspec = lru_cache(maxsize=4096)(pecan.util._getargspec)
+    signature = lru_cache(maxsize=4096)(pecan.util._getargspec)
+    pecan.util._getargspec = lambda handler: signature(getattr(handler, "__func__", handler))
     # Both strategies load the same rows eagerly, but "subquery" builds a new statement each time.
     strategies = RelationshipProperty._all_strategies[RelationshipProperty]
     strategies[(("lazy", "subquery"),)] = SelectInLoader
