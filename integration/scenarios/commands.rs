@@ -59,10 +59,8 @@ async fn plan_and_status_follow_an_ingress_from_its_manifest_to_garbage_in_every
     );
     let preview = run(&config, &["plan", "-f", &file], 1).await;
     let service = format!("Service {}/web:80", s.name);
-    assert_line(
-        &preview,
-        &["create load balancer", "web.test/api", &service],
-    );
+    assert_line(&preview, &["create load balancer", "web.test"]);
+    assert_line(&preview, &["route web.test/api", &service]);
     assert_line(&preview, &["create security group"]);
     assert_line(&preview, &["security groups of port", &node.port_ids[0]]);
     assert_line(&preview, &["foreign would be ignored"]);

@@ -17,6 +17,7 @@ from wsgiref import simple_server
 
 import pymysql
 from octavia.api import app as octavia_app
+from oslo_db.sqlalchemy import engines
 
 ADDRESS = ("10.10.0.1", 9876)
 CONFIG = "/run/lab/etc/pike.conf"
@@ -133,6 +134,8 @@ class Request(simple_server.WSGIRequestHandler):
 
 
 def main():
+    # The database never restarts, so the ping before each query would only cost CPU.
+    engines._connect_ping_listener = lambda connection, branch: None
     prepare_database()
     app = octavia_app.setup_app(argv=["pike", "--config-file", CONFIG])
     import drivers  # needs the configuration loaded first
