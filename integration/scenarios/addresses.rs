@@ -63,7 +63,7 @@ pub fn public_at(ingress: &Ingress, address: Address) -> Ingress {
 }
 
 #[tokio::test]
-async fn the_address_changes_in_every_direction_in_every_lab() {
+async fn the_address_changes_in_every_direction() {
     let s = Scenario::start().await;
     let _controller = s.config().start();
     let internal = s.apply_web().await;
