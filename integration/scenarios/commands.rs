@@ -69,6 +69,11 @@ async fn plan_and_status_follow_an_ingress_from_its_manifest_to_garbage_in_every
     let broken = s.file("broken.yaml", "kind: [");
     let refused = run(&config, &["plan", "-f", &broken], 2).await;
     assert_line(&refused, &["broken.yaml", "not valid YAML"]);
+    let mut unreadable = ingress.manifest();
+    unreadable["spec"]["rules"] = "none".into();
+    let unreadable = s.file("unreadable.yaml", unreadable.to_string());
+    let refused = run(&config, &["plan", "-f", &unreadable], 2).await;
+    assert_line(&refused, &["unreadable.yaml", "cannot read Ingress"]);
 
     s.phase("status of a served Ingress");
     s.services(&["web"]).await;

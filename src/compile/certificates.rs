@@ -236,6 +236,6 @@ fn warn_of_expiry(
         left if left < EXPIRY_WARNING => (Reason::CertificateExpiring, "expires"),
         _ => return,
     };
-    let message = format!("The certificate in Secret {secret} {verb} at {end}");
+    let message = format!("The certificate in Secret {secret} {verb} at {end}; renew it");
     problems.add(source, reason, message);
 }

@@ -58,9 +58,11 @@ impl<'a> Admissions<'a> {
             for (reason, message) in &options.problems {
                 problems.add(ingress.name(), *reason, message);
             }
-            for name in &options.unenforced {
+            if !options.unenforced.is_empty() {
                 let why = format!(
-                    "Octavia cannot enforce {name}; remove it only once the application, or a proxy in front of it, does the same"
+                    "Octavia cannot enforce {}. Set up that behaviour in the application or in a \
+                     proxy before it, and only then remove the annotation",
+                    options.unenforced.join(" or ")
                 );
                 self.close(ingress, &why, problems);
             }

@@ -114,7 +114,7 @@ impl<'a, 's> Exposure<'a, 's> {
         if self.is_public && !may_be_public && !decides {
             let why = format!(
                 "it is internal and {} makes the load balancer public; \
-                 set {PREFIX}internal: \"false\" to join, or {PREFIX}group: \"\" for a load balancer of its own",
+                 set {PREFIX}group: \"\" for a load balancer of its own, or {PREFIX}internal: \"false\" if it may be public",
                 winner()
             );
             return admissions.leave_out(ingress, &why, problems);
@@ -126,8 +126,8 @@ impl<'a, 's> Exposure<'a, 's> {
             Ok(true) => {}
             Ok(false) => {
                 let why = format!(
-                    "{} lets in addresses that its own allow-list does not; \
-                     give every Ingress of the group that list, or set {PREFIX}group: \"\" for a load balancer of its own",
+                    "the load balancer admits clients that this Ingress's allow-list does not, as {} decides; \
+                     set {PREFIX}group: \"\" for a load balancer of its own",
                     self.allowed_by
                 );
                 admissions.leave_out(ingress, &why, problems);

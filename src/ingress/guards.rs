@@ -188,27 +188,18 @@ impl<'a> Guard<'a> {
     }
 
     fn report(&self, open: OpenRoute, problems: &mut Problems) {
-        let Self {
-            ingress,
-            annotation,
-            host,
-            ..
-        } = self;
-        let requests = match self.path {
-            Some((_, path)) => format!(
-                "Requests for the path {} of host {host}, or for an encoded form of it, do not reach Service {}",
-                quote(path),
-                open.service
+        let (ingress, annotation, host) = (self.ingress, self.annotation, self.host);
+        let (requests, spellings) = match self.path {
+            Some((_, path)) => (
+                format!("the path {} of host {host}", quote(path)),
+                ", in any spelling,",
             ),
-            None => format!(
-                "Requests for host {host} do not reach Service {}",
-                open.service
-            ),
+            None => (format!("host {host}"), ""),
         };
         let message = format!(
-            "{requests} through Ingress {}, and get 503: Ingress {ingress} protects them with \
-             {annotation}, which that load balancer does not enforce",
-            open.ingress
+            "Ingress {ingress} protects {requests} with {annotation}. Ingress {} would reach \
+             Service {} without that protection, so those requests{spellings} get 503 there",
+            open.ingress, open.service
         );
         problems.add(open.ingress, Reason::Guarded, &message);
         problems.add(ingress, Reason::Guarded, message);

@@ -48,7 +48,7 @@ pub struct Pools<'a> {
 impl<'a> Pools<'a> {
     pub fn new(capabilities: &'a Capabilities) -> Self {
         let closed = PoolSpec {
-            label: "nothing (503)".into(),
+            label: "503 responses".into(),
             ..PoolSpec::default()
         };
         let by_name = [(mark::closed_pool(), closed)].into();
@@ -77,7 +77,10 @@ impl<'a> Pools<'a> {
             if !is_solver {
                 configure(&mut pool, ingress, self.capabilities);
             }
-            pool.backends.retain(|_| admission == Admission::Open);
+            if admission == Admission::Closed {
+                pool.backends.clear();
+                pool.label.push_str(" (closed, 503)");
+            }
         } else if let Target::Resource(resource) = target {
             let message =
                 format!("Routes to {resource} answer 503: only a Service can be a backend");

@@ -165,7 +165,8 @@ impl<'a> RouteTable<'a> {
             return Err((Reason::InvalidRoute, message.into()));
         }
         if let Some(why) = conflicts.hosts.get(&(&ingress.namespace, host)) {
-            let message = format!("The host {host} is not served: {why}");
+            let message =
+                format!("The host {host} is not served for this Ingress: {why}. Use another host");
             return Err((Reason::Conflict, message));
         }
         Ok(host)

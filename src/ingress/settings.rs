@@ -158,7 +158,8 @@ impl<'a, 's> SharedSettings<'a, 's> {
         let name = &loser.annotation(field).name;
         if !name.is_empty() && !loser.is_solver && !loser.is_leaving {
             let message = format!(
-                "The annotation {name} has no effect: {winner} decides this for the whole load balancer"
+                "The annotation {name} has no effect: {winner} decides this for the whole load balancer. \
+                 Agree on one value, or set {PREFIX}group: \"\" for a load balancer of its own"
             );
             problems.add(loser.name(), Reason::Conflict, message);
         }

@@ -53,12 +53,15 @@ pub fn networks(entry: Entry) -> Result<BTreeSet<IpNet>, String> {
         let network = item
             .parse()
             .or_else(|_| item.parse::<IpAddr>().map(IpNet::from));
-        network.map(|network| network.trunc()).map_err(|_| {
-            format!(
-                "holds {}, which is neither a CIDR nor an address",
-                quote(item)
-            )
-        })
+        network
+            .map(|network| network.trunc())
+            .map_err(|_| match item == entry.value {
+                true => "is neither a CIDR nor an address".to_owned(),
+                false => format!(
+                    "holds {}, which is neither a CIDR nor an address",
+                    quote(item)
+                ),
+            })
     };
     match items.clone().count() {
         0 => Err("lists no network; list those that may connect, or 0.0.0.0/0 for everyone".into()),

@@ -30,18 +30,18 @@ pub enum Error {
         wanted: String,
         offered: String,
     },
-    #[error("{call} was not sent: {cause}{}", call.details(connect_fix(cause)))]
+    #[error("{call} was not sent: {cause}{}", call.details(connect_fix(cause), false))]
     Connect { call: Arc<Call>, cause: String },
-    #[error("{call} got no answer within {limit:?}{}", call.details(Some("If the cloud is this slow, raise openstack.request-timeout")))]
+    #[error("{call} got no answer within {limit:?}{}", call.details(Some("If the cloud is this slow, raise openstack.request-timeout"), false))]
     Wait { call: Arc<Call>, limit: Duration },
-    #[error("{call} lost its answer: {cause}{}", call.details(None))]
+    #[error("{call} lost its answer: {cause}{}", call.details(None, false))]
     Receive { call: Arc<Call>, cause: String },
-    #[error("{call} answered {response}{}", call.details(response.fix(call.service)))]
+    #[error("{call} answered {response}{}", call.details(response.fix(call.service), self.kind() != Kind::Quota))]
     Refused {
         call: Arc<Call>,
         response: Arc<ErrorResponse>,
     },
-    #[error("{call} gave an answer that cannot be used: {cause}{}", call.details(None))]
+    #[error("{call} gave an answer that cannot be used: {cause}{}", call.details(None, false))]
     Decode { call: Arc<Call>, cause: String },
 }
 
@@ -141,10 +141,11 @@ pub struct Call {
 }
 
 impl Call {
-    /// The end of an error message. The body comes last, as a long event is cut short.
-    fn details(&self, fix: Option<&str>) -> String {
+    /// The end of an error message. The body is shown only if it may be what is wrong, and comes
+    /// last, as a long event is cut short.
+    fn details(&self, fix: Option<&str>, shows_body: bool) -> String {
         let fix = fix.map(|fix| format!(". {fix}"));
-        let body = self.body.as_ref();
+        let body = self.body.as_ref().filter(|_| shows_body);
         let body =
             body.map(|body| format!(". Request body: {}", shorten(body, LONGEST_BODY_SHOWN)));
         self.id_note() + &fix.unwrap_or_default() + &body.unwrap_or_default()

@@ -93,7 +93,7 @@ pub(super) fn listener(port: Port, from: &ListenerConfig, to: &ListenerConfig) -
         (from.certificates != to.certificates, "set the certificates"),
         (old.allowed != new.allowed, "set the allow-list"),
         (headers, "set the X-Forwarded headers"),
-        (old.tuning != new.tuning, "set the timeouts and TLS options"),
+        (old.tuning != new.tuning, "set the listener's options"),
         (default_pool, "set the default backend"),
         (from.enabled != to.enabled, "start answering"),
         (from == to, "repair the listener"),
@@ -113,7 +113,7 @@ fn matched<'a>(rules: impl IntoIterator<Item = &'a Rule>) -> String {
         let value = rule.value.trim_start_matches("(?i)");
         // Of our regexes, only the one for spellings of a guarded path starts with a group.
         if value.starts_with('(') {
-            text.push_str(" (not normalised)");
+            text.push_str(" (only encoded forms of a guarded path)");
             continue;
         }
         let (value, kind) = match (rule.field, rule.compare) {

@@ -230,6 +230,6 @@ pub(super) fn ours<'a>(
 
 pub(super) fn delete(secret: &StoredSecret, meta: StepMeta, builder: &mut PlanBuilder) {
     let id = secret.id.clone();
-    let text = format!("delete the unused Barbican secret {id}");
+    let text = format!("delete Barbican secret {id}");
     builder.push(meta, text, Step::DeleteSecret { id });
 }

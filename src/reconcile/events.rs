@@ -66,8 +66,12 @@ impl Recorder {
     pub fn creating(&mut self, inputs: &Inputs, description: &str) {
         self.creating = ingresses(inputs).map(|it| it.name.clone()).collect();
         match inputs.spans_namespaces() {
-            true => normal(inputs, "Creating", "create the group's load balancer"),
-            false => normal(inputs, "Creating", description),
+            true => normal(
+                inputs,
+                "Creating",
+                "started to create the group's load balancer",
+            ),
+            false => normal(inputs, "Creating", &format!("started to {description}")),
         }
     }
 
@@ -105,7 +109,7 @@ impl Recorder {
             if is_created {
                 let at = plan.address.map(|it| format!(" at {it}"));
                 let at = at.unwrap_or_default();
-                let message = format!("load balancer {load_balancer} is serving{at}");
+                let message = format!("load balancer {load_balancer} is ready{at}");
                 record_normal(ingress, "Created", &message);
             } else if has_steps || has_caused_steps || is_for_all {
                 let message = self.summary(inputs, (!is_serving).then_some(name));
@@ -130,7 +134,7 @@ impl Recorder {
         let more = steps.clone().skip(STEPS_SHOWN).count();
         let more = (more > 0).then(|| format!("and {more} more"));
         let shown = steps.map(|(_, description)| description).take(STEPS_SHOWN);
-        shown.chain(&more).join("; ")
+        format!("done: {}", shown.chain(&more).join("; "))
     }
 }
 

@@ -75,13 +75,13 @@ impl Listing {
         let secrets = timeout(BARBICAN_LIMIT, our_secrets(identity, cloud));
         let (octavia, floating_ips, secrets) = tokio::join!(octavia, cloud.floating_ips(), secrets);
         let secrets = secrets.unwrap_or_default();
-        let (summaries, health) = ok_or_warn(octavia).unwrap_or_default();
+        let (summaries, health) = ok_or_warn("load balancers", octavia).unwrap_or_default();
         Self {
             started,
             ended: Instant::now(),
             full_read: None,
             summaries,
-            floating_ips: ok_or_warn(floating_ips),
+            floating_ips: ok_or_warn("floating IPs", floating_ips),
             secrets,
             recounts: Vec::new(),
             health,
@@ -158,11 +158,9 @@ fn by_key(summaries: Vec<Summary>) -> BTreeMap<Key, Vec<Summary>> {
     marked.into_group_map().into_iter().collect()
 }
 
-fn ok_or_warn<T>(read: Result<T, openstack::Error>) -> Option<T> {
-    read.inspect_err(
-        |error| warn!(%error, "a list of the resync failed; the next resync tries again"),
-    )
-    .ok()
+fn ok_or_warn<T>(what: &str, read: Result<T, openstack::Error>) -> Option<T> {
+    let warn = |error: &openstack::Error| warn!(%error, "cannot list the {what}; the next resync tries again");
+    read.inspect_err(warn).ok()
 }
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ use crate::spec::Reason;
 
 /// The reasons of the warnings which say that requests get 503.
 const CLOSING: [Reason; 3] = [Reason::RoutesClosed, Reason::Guarded, Reason::LeftOut];
-const MEANWHILE: &str = "Until then, routes can still be closed or removed, and a pool whose Service is deleted stays empty";
+const MEANWHILE: &str = "Until then, routes are closed or removed but not added, and a pool whose Service is deleted stays empty";
 
 /// A problem that lasts for as long as each decision finds it again.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -82,11 +82,11 @@ pub(super) fn frozen(assignment: &Assignment) -> impl Iterator<Item = Warning> {
         let (ingress, what) = match freezes_all {
             true => (
                 None,
-                format!("the load balancer is left as it is, because of {name}"),
+                format!("the load balancer is frozen because of Ingress {name}"),
             ),
-            false => (Some(name), "its routes are left as they are".into()),
+            false => (Some(name), "the Ingress is frozen".into()),
         };
-        Warning::new(ingress, "Frozen", format!("{what}: {why}. {MEANWHILE}"))
+        Warning::new(ingress, "Frozen", format!("{what}, as {why}. {MEANWHILE}"))
     });
     warnings.take(if freezes_all { 1 } else { usize::MAX })
 }

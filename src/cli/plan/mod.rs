@@ -34,17 +34,19 @@ pub async fn run(path: &Path, files: &[PathBuf]) -> Result<bool, Error> {
     let mut previewed = Vec::new();
     for (file, manifests) in files.iter().zip(&manifests) {
         let names = cluster.overlay(&mut snapshot, manifests);
-        previewed.extend(names.map_err(|error| unusable(file, error))?);
+        for name in names.map_err(|error| unusable(file, error))? {
+            if let Some(why) = (snapshot.ingresses.get(&name)).and_then(|it| it.unreadable.as_ref())
+            {
+                return Err(unusable(file, format!("cannot read Ingress {name}: {why}")));
+            }
+            previewed.push(name);
+        }
     }
     let inspections = reconciler.inspect(&mut snapshot, &listing).await?;
     let sections = inspections.iter().map(|(key, it)| Section::new(key, it));
     let security_group = (reconciler.plan_security_group(&inspections, &listing)).await?;
 
-    let notes = report::notes(
-        &config.ingress.class,
-        &previewed,
-        inspections.values().map(|it| &it.inputs),
-    );
+    let notes = report::notes(&previewed, inspections.values().map(|it| &it.inputs));
     let report = Report::new(sections.collect(), &security_group, notes);
     print(&report)?;
     Ok(report.steps() == 0)

@@ -148,7 +148,6 @@ fn subject(inputs: &Inputs) -> String {
 
 /// The notes that explain the output for the Ingresses that are `previewed` with `-f`.
 pub fn notes<'a>(
-    class: &str,
     previewed: &[Name],
     all_inputs: impl Iterator<Item = &'a Inputs> + Clone,
 ) -> Vec<String> {
@@ -158,16 +157,14 @@ pub fn notes<'a>(
         .collect();
     let ignored = previewed.iter().filter(|name| !ours.contains(name));
     let ignored = ignored.map(|name| {
-        format!(
-            "Ingress {name} would be ignored: it is not of the class {class}, or cannot be read."
-        )
+        format!("Ingress {name} would be ignored: its class is not this controller's.")
     });
     let services = all_inputs.flat_map(|inputs| inputs.resources.services.values());
     let unallocated = (services.flat_map(|service| &service.ports))
         .any(|port| port.node_port == Some(UNALLOCATED_NODE_PORT))
         .then(|| {
             format!(
-                "Port {UNALLOCATED_NODE_PORT} stands for a node port that is not allocated yet."
+                "A new Service has no node port yet, so its members count as having port {UNALLOCATED_NODE_PORT}."
             )
         });
     ignored.chain(unallocated).collect()
@@ -191,7 +188,7 @@ impl fmt::Display for Report {
         let problems = self.sections.iter().map(|it| it.problems.len()).sum();
         writeln!(
             f,
-            "{}, {}, {} in order.",
+            "{}, {}, {} with neither.",
             count(self.steps(), "step"),
             count(problems, "problem"),
             count(self.settled, "load balancer"),
@@ -287,7 +284,7 @@ mod tests {
         ];
         let sections = inspections.iter().map(|it| Section::new(key, it)).collect();
         let security_group = [SecurityGroupStep::DeleteGroup { id: "group".into() }];
-        let notes = notes("openstack", &names, all_inputs.values());
+        let notes = notes(&names, all_inputs.values());
         let report = Report::new(sections, &security_group, notes);
         assert_eq!(report.steps(), 3);
         insta::assert_snapshot!(plain(report));

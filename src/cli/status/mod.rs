@@ -57,9 +57,7 @@ pub async fn run(path: &Path, format: Format) -> Result<(), Error> {
 
     say(match format {
         Format::Json => format!("{:#}", serde_json::json!(rows)),
-        Format::Text if rows.is_empty() => {
-            format!("No Ingress is of the class {}.", identity.class)
-        }
+        Format::Text if rows.is_empty() => "No Ingress has a class of this controller.".into(),
         Format::Text => row::table(&rows, now),
     })
 }

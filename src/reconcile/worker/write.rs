@@ -30,6 +30,7 @@ impl Worker<'_> {
         }
         self.turns.record(planned);
         self.wrote = true;
+        let started = || format!("started to {}", planned.description);
         match planned.step {
             Step::CreateLoadBalancer { .. } => {
                 self.recorder.creating(inputs, &planned.description);
@@ -41,10 +42,10 @@ impl Worker<'_> {
                 if replaces {
                     self.failures.rebuilding(Instant::now());
                 }
-                events::normal(inputs, "Deleting", &planned.description);
+                events::normal(inputs, "Deleting", &started());
             }
             Step::MarkLoadBalancer { .. } if adopts => {
-                events::normal(inputs, "Adopted", &planned.description)
+                events::normal(inputs, "Adopted", &started())
             }
             _ if planned.stage == Stage::Tidy => {}
             _ => self.recorder.step(planned),
