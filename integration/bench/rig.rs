@@ -128,8 +128,8 @@ impl<'a> Rig<'a> {
         let is_octavia_write = |call: &&Call| call.is_write() && call.path.contains("/lbaas/");
         // A write takes the whole delay, so the answer did not wait for one that had only just begun.
         let too_late = self.last_miss.get() - CHANGE_DELAY * self.options.scale / 2.0;
-        let (writes, later): (Vec<_>, Vec<_>) = (calls.iter().filter(is_octavia_write).cloned())
-            .partition(|call| call.time < too_late);
+        let (writes, later): (Vec<_>, Vec<_>) =
+            (calls.iter().filter(is_octavia_write).cloned()).partition(|call| call.time < too_late);
         calls.retain(|call| window.contains(&call.time));
         if self.options.trace {
             trace::print(window.start, &calls, &periods);
