@@ -134,6 +134,9 @@ class Request(simple_server.WSGIRequestHandler):
 
 
 def main():
+    # Threads switch only when one blocks. A switch inside SQLAlchemy's garbage collection
+    # callback drops a row from another thread's session, and that request fails with a 500.
+    sys.setcheckinterval(2**31 - 1)
     # The database never restarts, so the ping before each query would only cost CPU.
     engines._connect_ping_listener = lambda connection, branch: None
     prepare_database()
