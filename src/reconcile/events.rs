@@ -13,7 +13,7 @@ use crate::ingress::Assignment;
 use crate::model::{Ingress, Name};
 use crate::plan::Planned;
 
-/// How often a lasting warning is repeated. Kubernetes forgets an Event after an hour, and a lasting_warnings problem should stay in sight.
+/// How often a lasting warning is repeated. Kubernetes forgets an Event after an hour.
 const REPEAT_AFTER: Duration = Duration::from_secs(1800);
 /// How many steps an `Updated` event spells out.
 const STEPS_SHOWN: usize = 6;
