@@ -90,10 +90,11 @@ impl Decision {
 
 pub fn decide(env: &Environment, state: &State) -> Decision {
     let assignment = state.inputs.assignment.as_ref();
-    let is_wanted = assignment.is_some_and(|it| it.routed().next().is_some());
     let waiting = state.observed.summary().zip(waits_until(env, state));
     let mut decision = match (waiting, assignment) {
-        (Some((summary, until)), _) if !is_wanted => keep(env, state, summary, until),
+        (Some((summary, until)), _) if !state.inputs.has_routes() => {
+            keep(env, state, summary, until)
+        }
         (_, Some(assignment)) => decide_for(env, state, assignment),
         (_, None) => removal(env, state, None),
     };

@@ -73,6 +73,11 @@ impl Inputs {
         self.assignment.as_ref().map(|it| &it.owner)
     }
 
+    /// Whether some Ingress is to have routes on the load balancer.
+    pub(super) fn has_routes(&self) -> bool {
+        (self.assignment.iter()).any(|it| it.routed().next().is_some())
+    }
+
     /// Whether the load balancer is that of a group that spans namespaces.
     pub fn spans_namespaces(&self) -> bool {
         self.owner().is_some_and(|it| it.namespace().is_none())

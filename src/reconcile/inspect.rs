@@ -129,7 +129,7 @@ impl Reconciler {
         let vip_subnet = observed.summary().and_then(|it| it.vip_subnet.as_ref());
         let subnets = once(vip_subnet.unwrap_or(&options.subnet)).chain(&options.member_subnet);
         // A removal reads no subnet, because the subnet may have been deleted first.
-        let has_routes = (inputs.assignment.iter()).any(|it| it.routed().next().is_some());
+        let has_routes = inputs.has_routes();
         let subnets = try_join_all(subnets.filter(|_| has_routes).map(|id| cloud.subnet(id)));
         let (version, user, subnets) =
             tokio::try_join!(cloud.version(), cloud.identity(), subnets)?;

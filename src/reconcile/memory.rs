@@ -35,11 +35,8 @@ impl Memory {
             self.unseen.remove(assigned.name());
             self.has_had_ingress |= inputs.in_use().contains_key(assigned.name());
         }
-        let is_wanted = inputs
-            .assignment
-            .as_ref()
-            .is_some_and(|it| it.owner.ingress().is_none() && it.routed().next().is_some());
-        if !is_wanted {
+        let is_group = inputs.owner().is_some_and(|it| it.ingress().is_none());
+        if !(is_group && inputs.has_routes()) {
             self.former = None;
         } else if observed.is_answering() {
             self.former = Some(observed.settings());

@@ -75,7 +75,7 @@ impl<'a> Lookup<'a> {
 
     /// Whether no Ingress is to have routes on the load balancer.
     pub(super) fn is_removal(&self) -> bool {
-        (self.inputs.assignment.as_ref()).is_none_or(|it| it.routed().next().is_none())
+        !self.inputs.has_routes()
     }
 
     /// Whether the load balancer belongs to a single Ingress. For any other load balancer, only
