@@ -55,6 +55,11 @@ pub enum Address {
 }
 
 impl Address {
+    /// Whether it asks for a floating IP to be attached.
+    pub fn is_public(self) -> bool {
+        matches!(self, Self::Allocated | Self::Named(_))
+    }
+
     pub fn names(self, address: IpAddr) -> bool {
         matches!(self, Self::Named(named) | Self::InternalBeside(named) if named == address)
     }

@@ -42,9 +42,8 @@ impl<'a, 's> Exposure<'a, 's> {
             current,
             shared,
             is_public: match address {
-                Address::Allocated | Address::Named(_) => true,
-                Address::Internal | Address::InternalBeside(_) => false,
                 Address::Unchanged => current.is_public(),
+                address => address.is_public(),
             },
             internal_by: shared.decider_of_internal(),
             allowed: current.allow_list().cloned().unwrap_or_default(),

@@ -213,8 +213,7 @@ fn decide_settings<'a>(
         .observed
         .summary()
         .is_some_and(|it| it.mark().is_some());
-    let is_public = matches!(spec.address, Address::Allocated | Address::Named(_));
-    if is_adopted && is_public && ingresses.iter().all(|it| it.is_leaving) {
+    if is_adopted && spec.address.is_public() && ingresses.iter().all(|it| it.is_leaving) {
         let attached = in_force.observed.attached();
         spec.keep_address |= attached
             .is_some_and(|ip| spec.address.names(ip.address) && ip.is_marked_for(context.owner));

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 
 use super::AssignedIngress;
 use super::classify::Ownership;
-use crate::balancer::Address;
 use crate::ingress::address;
 use crate::model::Ingress;
 
@@ -41,10 +40,9 @@ pub(super) fn join_solvers(all: &mut [(AssignedIngress, Ownership)]) {
             .flatten()
             .min_by_key(|(server, owner)| {
                 let (asked, _) = address(owner, std::slice::from_ref(&server.parsed));
-                let is_public = matches!(asked, Address::Allocated | Address::Named(_));
                 (
                     server.state.ingress_class != assigned.state.ingress_class,
-                    !is_public,
+                    !asked.is_public(),
                     server.ingress().created,
                 )
             });
